@@ -292,7 +292,14 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let again = if it.requeue { ", and goes back to the queue" } else { "" };
             format!("{job} is {}{}{again}", state(it.state()), outcome_suffix(it.outcome.as_ref()))
         }
-        Kind::JobRevived(_) => format!("{job} had ended, and goes back to the queue"),
+        Kind::JobRevived(it) => match &it.restored {
+            Some(restored) => format!("{job} is back as it was before #{}", restored.undoes),
+            None => format!("{job} had ended, and goes back to the queue"),
+        },
+        Kind::Undone(it) => format!("the events that follow undo #{}", it.index),
+        Kind::JobAgeRestored(it) => {
+            format!("{job} has its age back, from {}", time(it.eligible_ms()))
+        }
         Kind::Reserved(it) => {
             let part = if it.parts.is_empty() { "" } else { "part of " };
             let nodes =

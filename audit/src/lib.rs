@@ -1,7 +1,7 @@
 //! Reads and proves a Muster log, either on a live cluster or from a copy of one controller's files.
 //!
 //! Each `...Args` type is one `muster` command: clap fills it in, and its `run` prints the result and
-//! returns the exit status. Every command but `log erase` reads through a [`LogSource`], which is the
+//! returns the exit status. Every command but `log erase` and `undo` reads through a [`LogSource`], which is the
 //! `--from` option. The dashboard keeps an [`OpenLog`] instead, and shares [`describe`] and [`WhyReport`]
 //! with the commands, so both use the same sentences.
 
@@ -18,6 +18,7 @@ mod proofs;
 mod show;
 mod source;
 mod statement;
+mod undo;
 mod verify;
 mod wait;
 mod whatif;
@@ -33,6 +34,7 @@ pub use proofs::{LogCheckpointArgs, ReceiptArgs, print_log_key};
 pub use show::LogShowArgs;
 pub use source::{LogSource, read_events};
 pub use statement::StatementArgs;
+pub use undo::UndoArgs;
 pub use verify::{LogHeadArgs, LogVerifyArgs, VerificationReport, unsigned_head};
 pub use wait::WaitArgs;
 pub use whatif::WhatifArgs;

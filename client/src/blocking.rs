@@ -52,6 +52,11 @@ impl BlockingClient {
         self.runtime.block_on(task(&self.connection))
     }
 
+    /// See [`ClusterConnection::begin_command`].
+    pub fn begin_command(&mut self) -> Result<(), Error> {
+        self.connection.begin_command()
+    }
+
     pub fn execute(&mut self, action: v1::command::Action) -> Result<v1::reply::Result, Error> {
         self.runtime.block_on(self.connection.execute(action))
     }

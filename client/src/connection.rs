@@ -8,6 +8,7 @@ use muster_proto::pages::merge;
 use muster_proto::plain::FrameKind;
 use muster_proto::v1::client_client::ClientClient;
 use muster_proto::{MAX_MESSAGE_BYTES, v1};
+use muster_slurm::limits::COMMAND_ID_BYTES;
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
@@ -41,6 +42,8 @@ pub struct ClusterConnection {
     historical_source: Option<Arc<HistoricalSource>>,
     /// If this is set, calls are made as the token's user. Only plain calls can carry it.
     token: Option<Arc<v1::TokenCheck>>,
+    /// If this is set, every request id begins with it.
+    command_id: Option<[u8; COMMAND_ID_BYTES]>,
 }
 
 /// Why one try failed.
@@ -84,6 +87,7 @@ impl ClusterConnection {
             stub: None,
             historical_source: None,
             token: None,
+            command_id: None,
         })
     }
 
@@ -98,15 +102,19 @@ impl ClusterConnection {
         Self { token: Some(Arc::new(token)), ..self }
     }
 
+    /// Makes the requests from here on the pages of one command, which `muster undo` takes together.
+    pub fn begin_command(&mut self) -> Result<(), Error> {
+        random_bytes().map(|id| self.command_id = Some(id))
+    }
+
     /// Every try carries the same request id, so the action is done at most once.
     pub async fn execute(
         &mut self,
         action: v1::command::Action,
     ) -> Result<v1::reply::Result, Error> {
         self.ensure_not_historical()?;
-        let mut id = vec![0; 16];
-        getrandom::fill(&mut id)
-            .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
+        let mut id = random_bytes::<16>()?.to_vec();
+        self.command_id.iter().for_each(|shared| id[..COMMAND_ID_BYTES].copy_from_slice(shared));
         let command = v1::Command { request_id: id.into(), action: Some(action) };
         let token = self.token.clone();
         let plainly = async |stream, limit| {
@@ -317,6 +325,13 @@ impl ClusterConnection {
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
+}
+
+fn random_bytes<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::System(std::io::Error::other(error.to_string())))?;
+    Ok(bytes)
 }
 
 fn retry_timeout_from_env() -> Result<Duration, Error> {

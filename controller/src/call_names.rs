@@ -39,6 +39,7 @@ pub fn of_command(action: &Action) -> CallName {
         Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
         Action::Import(_) => ("import", "REQUEST_IMPORT"),
         Action::ClosePeriod(_) => ("close_period", "REQUEST_CLOSE_PERIOD"),
+        Action::Undo(_) => ("undo", "REQUEST_UNDO"),
     };
     CallName { own, slurm }
 }
@@ -66,6 +67,7 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Receipt(_) => ("receipt", "REQUEST_RECEIPT"),
         Subject::Hosts(_) => ("hosts", "REQUEST_HOSTS"),
         Subject::Why(_) => ("why", "REQUEST_WHY"),
+        Subject::Undo(_) => ("undo", "REQUEST_UNDO_PLAN"),
     };
     CallName { own, slurm }
 }

@@ -17,7 +17,7 @@
 //! |---|---|
 //! | `daemon` | the process, its ports, and the real [`Platform`] |
 //! | `upkeep` | what a controller does without being asked |
-//! | `commands`, `reads`, `agents`, `site`, `leader_loop` | the methods of [`Controller`], by subject |
+//! | `commands`, `reads`, `agents`, `site`, `undo`, `leader_loop` | the methods of [`Controller`], by subject |
 //! | `controller`, [`data`] | the state that those methods share; work on a stopped controller's folder |
 //! | `leader`, [`audit`] | the leader's state machine; reading and verifying a log's files |
 //! | `query`, [`tree`] | answers from one snapshot; the Merkle tree of the log's events |
@@ -47,6 +47,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod undo;
 mod upkeep;
 
 pub use controller::Controller;

@@ -12,6 +12,8 @@ pub fn brief(spec: &JobSpec) -> JobSpec {
         time_limit_minutes: spec.time_limit_minutes,
         begin_ms: spec.begin_ms,
         component: spec.component,
+        undone_attempts: spec.undone_attempts,
+        undone_part: spec.undone_part,
         ..JobSpec::default()
     }
 }

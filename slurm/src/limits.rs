@@ -72,6 +72,10 @@ pub const CRON_ENTRIES: usize = 1024;
 pub const CRONTAB_BYTES: usize = 1 << 20;
 /// The attachments that one command erases. Clients send another for the rest.
 pub const NAMES_PER_ERASURE: usize = 50_000;
+/// How much of the log may follow a command that is undone.
+pub const UNDO_LOG_BYTES: usize = 1 << 30;
+/// The first bytes of a request id, which the pages of one command share.
+pub const COMMAND_ID_BYTES: usize = 8;
 /// The heads that one verification checks.
 pub const HEADS: usize = 100_000;
 pub const CONTROLLERS: usize = 7;

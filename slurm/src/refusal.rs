@@ -139,6 +139,7 @@ pub fn message(code: Code) -> &'static str {
         Code::InUseByJobs => "Job(s) active, cancel job(s) before remove",
         Code::Erased => "The job's script or environment has been erased",
         Code::NotEnded => "Job has not ended",
+        Code::CannotUndo => "Cannot undo",
         Code::NoSuchMoment => "The log does not reach that moment",
         Code::InvalidToken => "The token is not valid",
         Code::InvalidHost => "Invalid host",

@@ -22,6 +22,12 @@ pub fn has_script(spec: &JobSpec) -> bool {
     spec.kind() == Kind::Batch && spec.component.is_none_or(|component| component.offset == 0)
 }
 
+/// How often the job with this id had been requeued before the attempt with this number.
+pub fn restarts(spec: &JobSpec, job: u64, attempt: u32) -> u32 {
+    let is_own = [0, job].contains(&spec.undone_part);
+    attempt.saturating_sub(if is_own { spec.undone_attempts } else { 0 })
+}
+
 /// The option that counts the job's GPUs in this way, if the job has one.
 pub fn gpus_per(asked: &Resources, per: Per) -> Option<&GpuRequest> {
     asked.same_gpus.iter().chain(&asked.gpus).find(|gpus| gpus.per() == per)

@@ -39,6 +39,7 @@ fn main() -> std::process::ExitCode {
         site::priorities::TESTS,
         site::programs::TESTS,
         site::trust::TESTS,
+        site::undo::TESTS,
         reports::TESTS,
         rest::TESTS,
         site::shadow::TESTS,

@@ -150,7 +150,7 @@ pub fn choose_gpus(
 
 /// Lists the other variables that describe a job, with `None` for each that this job does not get.
 pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
-    let LaunchedJob { attempt, task, owner, spec, share, outline, .. } = job;
+    let LaunchedJob { task, owner, spec, share, outline, .. } = job;
     let asked = &spec.resources.clone().unwrap_or_default();
     let tasks = shape::counts_tasks(asked).then_some(outline.tasks);
     let gpus = list(&shape::visible_gpus(share));
@@ -202,7 +202,7 @@ pub fn describe(job: &LaunchedJob, pid: u32) -> Described {
         ("SLURM_OOM_KILL_STEP", always(u8::from(job.oom_kills_step()))),
         ("SLURM_OPEN_MODE", maybe(spec.append.map(|append| if append { "a" } else { "t" }))),
         ("SLURM_PROCID", always(0)),
-        ("SLURM_RESTART_COUNT", maybe((attempt.number > 0).then_some(attempt.number))),
+        ("SLURM_RESTART_COUNT", maybe(Some(job.restarts()).filter(|count| *count > 0))),
         ("SLURM_SHARDS_ON_NODE", maybe(share.shared_gpu.map(|_| shape::shards(share)))),
         ("SLURM_SUBMIT_HOST", always(&spec.submit_host)),
         ("SLURM_TASKS_PER_NODE", text(&outline.tasks_per_node)),

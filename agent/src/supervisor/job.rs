@@ -51,6 +51,10 @@ pub struct LaunchedJob {
 }
 
 impl LaunchedJob {
+    pub fn restarts(&self) -> u32 {
+        muster_slurm::shape::restarts(&self.spec, self.attempt.job.0, self.attempt.number)
+    }
+
     pub fn new(assignment: &UnitAssignment, folder: &UnitFolder) -> Result<Self, StartFault> {
         let UnitAssignment { launch, node, slurm_conf, .. } = assignment;
         let Launch { unit: Some(unit), owner: Some(owner), spec: Some(spec), .. } = launch else {

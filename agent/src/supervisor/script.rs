@@ -58,7 +58,7 @@ fn check_spool(path: &Path) -> nix::Result<()> {
 /// Standard error is opened before standard input, so that a failure to open the input can be
 /// reported there.
 fn open_files(job: &LaunchedJob) -> Result<(), StartFault> {
-    let append = job.spec.append.unwrap_or(job.attempt.number > 0);
+    let append = job.spec.append.unwrap_or(job.restarts() > 0);
     let stdout = job.stdout();
     let stderr = job.stderr();
     let output = open_output(&stdout, job.work_dir(), append)?;

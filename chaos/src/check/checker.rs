@@ -390,6 +390,8 @@ impl ClusterChecker {
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)
             | Kind::JobRevived(_)
+            | Kind::JobAgeRestored(_)
+            | Kind::Undone(_)
             | Kind::JobStarted(_)
             | Kind::JobSuspended(_)
             | Kind::JobThawed(_)

@@ -62,6 +62,7 @@ impl PendingQuery {
                 | Subject::Trial(_)
                 | Subject::Why(_)
                 | Subject::Receipt(_)
+                | Subject::Undo(_)
                 | Subject::StepCommands(_)
                 | Subject::IssueToken(_)
                 | Subject::CheckToken(_)
@@ -192,6 +193,11 @@ impl PendingQuery {
                 let is_own =
                     answer.crontab.as_ref().is_none_or(|text| text.starts_with(own.as_bytes()));
                 require!(Authority, is_own, "user {} is shown {:?}", self.uid, answer.crontab);
+                Ok(())
+            }
+            Subject::Undo(_) => {
+                let has_steps = answer.undo.as_ref().is_some_and(|plan| !plan.steps.is_empty());
+                require!(Reads, has_steps == answer.refused.is_none(), "the plan is {answer:?}");
                 Ok(())
             }
             Subject::Cluster(_) => self.check_nodes(checker, answer),

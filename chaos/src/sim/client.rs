@@ -80,6 +80,7 @@ impl Sim {
             reply::Result::JobsChanged(changed) => format!("{} jobs changed", changed.count),
             reply::Result::Step(step) => format!("step {step}"),
             reply::Result::Reserved(name) => name.clone(),
+            reply::Result::Undoing(rest) => format!("{} steps are left", rest.steps),
             reply::Result::Erasure(erasure) => format!("{} erased", erasure.erased),
             reply::Result::Imported(imported) => format!("{} imported", imported.added),
             reply::Result::Done(_) | reply::Result::Invited(_) => "done".to_owned(),

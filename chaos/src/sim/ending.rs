@@ -220,6 +220,7 @@ impl Sim {
         seen("seen: suspended jobs", |it| it.was_suspended());
         seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
         seen("seen: revived jobs", |it| it.is_revived);
+        seen("seen: undone cancellations", |it| it.was_undone);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);
         seen("seen: jobs with shards", |it| it.shares().any(|share| share.shared_gpu.is_some()));
         seen("seen: jobs with --core-spec", |it| it.shares().any(|it| !it.system_cpus.is_empty()));

@@ -90,6 +90,8 @@ pub fn describe(event: &Kind) -> String {
         Kind::TokenIssued(it) => format!("{} has a token", it.user),
         Kind::JobUpdated(updated) => format!("job {} is updated", updated.job),
         Kind::JobRevived(revived) => format!("{} is revived", name(revived.attempt)),
+        Kind::Undone(it) => format!("entry {} is undone", it.index),
+        Kind::JobAgeRestored(it) => format!("job {} has its age back", it.job),
         Kind::JobSuspended(it) if it.suspended => format!("{} is suspended", name(it.attempt)),
         Kind::JobSuspended(it) => format!("{} is resumed", name(it.attempt)),
         Kind::JobThawed(it) => format!("{} was frozen for {} ms", name(it.attempt), it.frozen_ms),

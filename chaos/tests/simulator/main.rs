@@ -7,6 +7,7 @@ mod fairness;
 mod jobs;
 mod sharing;
 mod stage;
+mod undo;
 
 use muster_chaos::planted::{self, BUGS};
 use muster_chaos::sim::{self, FAULTS};
@@ -27,6 +28,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "freezes",
         "thaws",
         "revived jobs",
+        "undos",
+        "undone cancellations",
         "missed deadlines",
         "preempted jobs",
         "mails",

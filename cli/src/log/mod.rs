@@ -30,6 +30,8 @@ pub enum AuditCommand {
     Why(WhyArgs),
     /// Print a small file that proves one job's record, or check such a file
     Receipt(ReceiptArgs),
+    /// Reverse a cancellation, a hold, a drain, a deletion of accounts or a change of the configuration
+    Undo(muster_audit::UndoArgs),
     /// Wait for jobs to end, and fail if any did
     Wait(WaitArgs),
     /// Run the recorded jobs through the scheduler under another configuration, and compare
@@ -79,6 +81,7 @@ impl AuditCommand {
             Self::Statement(statement) => block_on(statement.run()),
             Self::Period(period) => block_on(period.run()),
             Self::Why(why) => block_on(why.run()),
+            Self::Undo(undo) => block_on(undo.run()),
             Self::Wait(wait) => block_on(wait.run()),
             Self::Rest(rest) => block_on(rest.run()),
             Self::Witness(witness) => block_on(witness.run()),

@@ -218,6 +218,7 @@ impl<'a> JobFollower<'a> {
             payload: Some(PayloadNames::default().into()),
             tasks,
             past,
+            restored: None,
         };
         self.log.record_request(None, Kind::JobRevived(revived.into()))
     }

@@ -132,7 +132,7 @@ pub static FIELDS: &[AccountingField] = &[
     job("ReqTRES", 10, |r| r.requested().sorted(r.job.units).into()),
     job("Reservation", 20, |r| (&r.job.spec.reservation).into()),
     blank("ReservationId", 8),
-    job("Restarts", 8, |r| r.job.view.attempt.into()),
+    job("Restarts", 8, |r| r.job.restarts().into()),
     blank("SLUID", 14),
     both("Start", 19, start),
     both("State", 10, |r| r.state()),

@@ -65,7 +65,7 @@ pub fn job(row: &AccountingRow, steps: &[AccountingRow], ids: &TresIds) -> Json 
         "required.memory_per_node" => number(job.memory_per(memory::Per::Node)),
         "reservation.id" => 0,
         "reservation.name" => &*spec.reservation,
-        "restart_cnt" => view.attempt,
+        "restart_cnt" => job.restarts(),
         "script" => "",
         "state.current" => vec![state_of(&job).long],
         "state.reason" => job.reason(),

@@ -150,7 +150,7 @@ impl<'a> JobRecords<'a> {
             "required_nodes" => text(job.required_nodes()),
             "required_switches" => resources.switches.map_or(0, |it| it.count),
             "resize_time" => time(None),
-            "restart_cnt" => view.attempt,
+            "restart_cnt" => job.restarts(),
             "resv_name" => &*spec.reservation,
             "scheduled_nodes" => text(job.planned_nodes()),
             "selinux_context" => "",

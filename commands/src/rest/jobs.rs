@@ -68,7 +68,9 @@ pub fn states(call: &mut RestCall) -> Result<(), RestError> {
 }
 
 fn change(call: &RestCall, command: impl Fn(u64) -> Action) -> Result<Vec<JobRefusal>, RestError> {
-    Ok(call.client().change_jobs(command)??.refusals)
+    let mut client = call.client();
+    client.begin_command()?;
+    Ok(client.change_jobs(command)??.refusals)
 }
 
 pub fn update(call: &mut RestCall) -> Result<(), RestError> {

@@ -100,6 +100,7 @@ impl ScancelSettings {
             )?;
         }
         let mut exit = Exit::silent(0);
+        client.begin_command()?;
         for step in &self.steps {
             exit = self.cancel_step(&mut client, step, exit)?;
         }

@@ -96,7 +96,7 @@ fn identity<'a>(
         "JobState" => states::of(job.state()).long, "Reason" => job.reason().replace(' ', "_"),
         "Dependency" => CellValue::from(&view.dependency).or(NULL));
     pairs!(record,
-        "Requeue" => options.take("Requeue"), "Restarts" => view.attempt,
+        "Requeue" => options.take("Requeue"), "Restarts" => job.restarts(),
         "BatchFlag" => job.is_batch(), "Reboot" => options.take("Reboot").or(0.into()),
         "ExitCode" => job.exit_code().unwrap_or_default());
 }

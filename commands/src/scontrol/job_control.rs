@@ -93,6 +93,7 @@ fn for_each(
     if words.is_empty() {
         return Err(too_few(verb));
     }
+    shell.client()?.begin_command()?;
     let mut status = 0;
     let mut report = |failure: JobListFailure| {
         console::complain(NAME, &explain(failure));

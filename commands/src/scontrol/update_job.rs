@@ -117,6 +117,7 @@ pub(super) fn run(session: &mut ScontrolShell, words: &[String]) -> Result<(), E
     if let ([name], []) = (&filter.names[..], &filters[..]) {
         return Err(Exit::error(format_args!("No jobs with name '{name}'")));
     }
+    session.client()?.begin_command()?;
     let mut results = Vec::new();
     for filter in &filters {
         if !changes.is_empty() {

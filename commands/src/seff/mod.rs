@@ -181,7 +181,7 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
         |job: &&DisplayedJob| i128::from(job.billing_millionths()) * i128::from(job.elapsed_s());
     let total = decimal((ran.iter().map(of).sum::<i128>() + 1800) / 3600);
     let so_far = if attempts.iter().all(DisplayedJob::has_ended) { "" } else { " so far" };
-    let repeats = match ran.iter().filter(|job| job.view.attempt > 0).count() {
+    let repeats = match ran.iter().filter(|job| job.restarts() > 0).count() {
         0 => String::new(),
         _ => format!(", over {} attempts", ran.len()),
     };

@@ -144,7 +144,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("ReqSwitch", "REQ_SWITCH", |j| j.resources.switches.map_or(0, |it| it.count).into()),
     named("Requeue", "REQUEUE", |j| j.spec.requeue().into()),
     named("ResizeTime", "RESIZE_TIME", |_| NA),
-    named("RestartCnt", "RESTART_COUNT", |j| j.view.attempt.into()),
+    named("RestartCnt", "RESTART_COUNT", |j| j.restarts().into()),
     named("SiblingsActive", "ACTIVE_SIBLINGS", |_| NOT_FEDERATED),
     named("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", |_| NOT_FEDERATED),
     named("SiblingsViable", "VIABLE_SIBLINGS", |_| NOT_FEDERATED),

@@ -35,7 +35,8 @@ impl<'a> DisplayedJob<'a> {
     /// folded, even if it is one task.
     pub fn index(&self) -> Option<u32> {
         let view = self.view;
-        let is_rest = self.array() == Some(view.id) && view.attempt == 0 && view.start_ms.is_none();
+        let is_rest =
+            self.array() == Some(view.id) && self.restarts() == 0 && view.start_ms.is_none();
         self.listed_task.or(self.only_index().filter(|_| !is_rest))
     }
 

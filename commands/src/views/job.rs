@@ -145,6 +145,11 @@ impl<'a> DisplayedJob<'a> {
         !states::LIVE.contains(&self.state())
     }
 
+    pub fn restarts(&self) -> u32 {
+        let JobView { id, attempt, spec, .. } = self.view;
+        spec.as_ref().map_or(*attempt, |spec| muster_slurm::shape::restarts(spec, *id, *attempt))
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(self.state(), JobState::Pending | JobState::SpecialExit)
     }

@@ -121,6 +121,7 @@ impl<P: Platform> Controller<P> {
             // The box keeps the futures of all other commands small.
             let recalled = Box::pin(async {
                 let past = self.recall(&user, &command).await?;
+                let past = self.with_undo(caller, &command, past).await?;
                 self.with_owners(&user, &command, past).await
             });
             let past = match recalled.await {

@@ -1,6 +1,7 @@
 //! Looks up the groups of the owners of the jobs that a command names, before the command reaches
 //! the leader's loop.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_core::decide::EndedJobs;
@@ -33,15 +34,24 @@ impl<P: Platform> Controller<P> {
         let slot = self.recalls.admit(Uid(user.uid))?;
         let user = user.clone();
         let find = move || (past.owners_wanted(&state, &user, jobs), past);
-        let (wanted, mut past) = slot.run_blocking::<P, _>(find).await?;
+        let (wanted, past) = slot.run_blocking::<P, _>(find).await?;
+        Ok(EndedJobs { owners: self.look_up_owners(wanted).await?, ..past })
+    }
+
+    /// An owner is `None` if the name service has no such uid.
+    pub(crate) async fn look_up_owners(
+        &self,
+        wanted: BTreeSet<Uid>,
+    ) -> Result<BTreeMap<Uid, Option<User>>, RequestError> {
+        let mut owners = BTreeMap::new();
         let deadline = Instant::now() + TIME_LIMIT;
         for uid in wanted {
             let found = timeout_at(deadline, self.platform.look_up(uid)).await;
             let owner = found.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
                 refuse_with(Code::Busy, format!("the leader cannot look up uid {}: {cause}", uid.0))
             })?;
-            past.owners.insert(uid, owner);
+            owners.insert(uid, owner);
         }
-        Ok(past)
+        Ok(owners)
     }
 }

@@ -10,6 +10,7 @@ pub mod moment_cache;
 pub mod peers;
 pub mod shared_tree;
 mod status;
+pub mod undo_cache;
 pub mod wakeups;
 pub mod watchers;
 
@@ -97,6 +98,7 @@ pub struct Controller<P: Platform> {
     /// Under this retention, every attachment last used before this time has been dealt with.
     pub(crate) swept: Mutex<Option<(AttachmentRetention, Time)>>,
     pub(crate) moment_cache: MomentCache,
+    pub(crate) undo_cache: undo_cache::UndoCache,
     pub(crate) activity: LeaderActivity,
     /// The last few commands that made the leader's loop panic. They are refused when they come
     /// again.
@@ -149,6 +151,7 @@ impl<P: Platform> Controller<P> {
             shredded: AtomicU64::new(0),
             swept: Mutex::default(),
             moment_cache: MomentCache::default(),
+            undo_cache: undo_cache::UndoCache::default(),
             commands: PerUserLimiter::new(COMMANDS_AT_ONCE),
             activity: LeaderActivity::default(),
             failed_requests: Mutex::default(),

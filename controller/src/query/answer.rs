@@ -58,6 +58,7 @@ impl QueryContext {
             | Subject::Receipt(_)
             | Subject::Hosts(_)
             | Subject::Diagnostics(_)
+            | Subject::Undo(_)
             | Subject::Events(_) => {
                 return Err(refuse_with(Code::Disabled, "only the present can answer that").into());
             }

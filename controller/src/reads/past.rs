@@ -64,6 +64,7 @@ impl<P: Platform> Controller<P> {
     pub(crate) async fn forget_moments(&self) -> ! {
         loop {
             sleep(KEPT_FOR).await;
+            self.undo_cache.forget_unused();
             if let Some(unused) = self.moment_cache.take_if_unused() {
                 let _ = P::Runtime::blocking(|| drop(unused)).await;
             }

@@ -145,6 +145,10 @@ impl<P: Platform> Controller<P> {
             (None, &mut Subject::Diagnostics(query)) => {
                 return self.diagnostics(self.present(user), query, &slot).await.map(only);
             }
+            (None, &mut Subject::Undo(query)) => {
+                let undo = Some(Box::pin(self.plan_undo(caller, query, &slot)).await?);
+                return Ok(only(Answer { undo, ..self.present(user).heading() }));
+            }
             (None, Subject::Head(_)) => {
                 let context = self.present(user);
                 return Ok(only(Answer {

@@ -25,7 +25,8 @@ pub struct AttachmentIndexEntry {
     pub last_of_format_1: Option<u64>,
     /// No log entry before this index still has the attachment on this controller's disk.
     pub shredded_below: u64,
-    /// When the attachment was last handed in, or a job that had it ended.
+    /// When the attachment was last handed in, or a job that had it ended. It is in the future
+    /// while the attachment is kept for an undo.
     pub used: Time,
     /// The log index of the attachment's last erasure, and how many attempts had ended by then.
     pub erased: Option<(u64, u64)>,

@@ -10,7 +10,7 @@ use super::codec::LAYOUT;
 
 pub const ATTACHMENT: u8 = b'a';
 /// What the events of an entry replaced, by the entry's index.
-pub const REPLACED: u8 = b'b';
+pub const REPLACED: u8 = b'w';
 pub const BACKDATED: u8 = b'b';
 pub const CLOSING_BOOKS: u8 = b'c';
 pub const CLOSING_HEAD: u8 = b'd';

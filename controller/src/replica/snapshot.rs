@@ -121,7 +121,8 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
         }
         self.pending_rows.periods.note(self.state.indexed(), position, closed_before, &ended);
         for job in ended {
-            job.secrets().for_each(|name| _ = self.note_use(name, now));
+            let until = now + muster_core::policy::retention::kept_after_end(&job);
+            job.secrets().for_each(|name| _ = self.note_use(name, until));
             self.pending_rows.add_job(job);
         }
         for event in batch.transactions.iter().flat_map(|transaction| &transaction.events) {
@@ -178,7 +179,7 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
 
     fn note_use(&mut self, name: AttachmentName, now: Time) -> &mut AttachmentIndexEntry {
         let indexed = self.attachment_entry(name);
-        indexed.used = now;
+        indexed.used = indexed.used.max(now);
         indexed
     }
 

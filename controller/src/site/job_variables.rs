@@ -30,7 +30,7 @@ pub(super) fn common(state: &State, job: &Job) -> Variables {
         ("SLURM_JOB_STDIN", path(&spec.stdin)),
         ("SLURM_JOB_STDOUT", path(&spec.stdout)),
         ("SLURM_JOB_STDERR", path(&spec.stderr)),
-        ("SLURM_JOB_RESTART_COUNT", job.attempt.number.to_string()),
+        ("SLURM_JOB_RESTART_COUNT", job.restarts().to_string()),
     ];
     all.extend(job.part.as_ref().map(|part| ("SLURM_ARRAY_JOB_ID", part.array.to_string())));
     all.extend(task(job).map(|task| ("SLURM_ARRAY_TASK_ID", task.to_string())));

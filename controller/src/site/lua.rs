@@ -227,7 +227,7 @@ fn update_of(job: &Job, request: LuaUpdate) -> LuaUpdate {
         is_held: job.hold != Hold::None,
         array: job.part.as_ref().map_or(0, |part| part.array.0),
         task: job.part.as_ref().and_then(|part| part.tasks.only()),
-        attempt: job.attempt.number,
+        attempt: job.restarts(),
         submit_ms: job.submitted.0,
         start_ms: job.run().map_or(0, |run| run.started.0),
         nodes: hostlist::fold(job.run().into_iter().flat_map(|run| run.nodes())),

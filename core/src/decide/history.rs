@@ -60,6 +60,8 @@ pub struct EndedJobs {
     pub owners: BTreeMap<Uid, Option<User>>,
     /// What the submit filters said, which is also learnt outside the leader's loop.
     pub filtered: super::FilterVerdicts,
+    /// For an undo, what was read from the log, or why there is nothing to undo.
+    pub undo: Option<Result<Arc<super::PreparedUndo>, muster_proto::v1::Refusal>>,
 }
 
 impl HistoryLookup {

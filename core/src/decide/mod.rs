@@ -17,6 +17,7 @@ mod power;
 pub mod programs;
 mod select;
 mod sizes;
+mod undo;
 mod update;
 mod verdicts;
 
@@ -45,6 +46,7 @@ use muster_slurm::units::JobId;
 pub use outage::drain_for_fault;
 pub use power::{NodeKnowledge, PowerManager, follow_starts};
 use select::CommandContext;
+pub use undo::{ChangeTrace, LoggedChange, PreparedUndo, UndoSteps, refuse_as_changed};
 pub use update::change;
 pub use verdicts::{FilterVerdicts, JobVerdict};
 
@@ -118,6 +120,7 @@ pub fn command(
         Action::SetCrontab(request) => cron::set_crontab(state, user, request, attach),
         Action::Import(request) => import::import(context, request),
         Action::ClosePeriod(period) => cluster::periods::close(state, period),
+        Action::Undo(request) => undo::undo(context, request),
     };
     let decision = past.filtered.with_message(decision)?;
     format::check(state, &decision.events).and(Ok(decision))

@@ -202,6 +202,8 @@ impl<'a> EventTraits<'a> {
             Kind::JobRevived(it) => {
                 Self::of_job("job_revived", EventSubject::Job(job_of(it.attempt)))
             }
+            Kind::Undone(_) => Self::of_cluster("undone", EventAudience::Nobody),
+            Kind::JobAgeRestored(it) => Self::of_job("job_age_restored", EventSubject::Job(it.job)),
             Kind::JobStarted(it) => Self::of_job("job_started", EventSubject::Run(it.attempt))
                 .requires(ReplayRule::FitsOnStart(it))
                 .orders(OrderScope::of_attempt(it.attempt)),
@@ -344,6 +346,10 @@ impl<'a> OtherJobMention<'a> {
             Kind::JobUpdated(it) => {
                 Some(Self::Dependency(it.dependency.as_mut()?, it.spec.as_ref()?))
             }
+            Kind::JobRevived(it) => Some(Self::Dependency(
+                it.restored.as_mut()?.dependency.as_mut()?,
+                it.spec.as_ref()?,
+            )),
             Kind::NodeChanged(it) => Some(Self::Outage(it.outage.as_mut()?)),
             Kind::Founded(_)
             | Kind::Forked(_)
@@ -379,7 +385,8 @@ impl<'a> OtherJobMention<'a> {
             | Kind::JobSuspended(_)
             | Kind::JobThawed(_)
             | Kind::JobWarned(_)
-            | Kind::JobRevived(_)
+            | Kind::Undone(_)
+            | Kind::JobAgeRestored(_)
             | Kind::ArrayThrottled(_)
             | Kind::Reserved(_)
             | Kind::Unreserved(_)

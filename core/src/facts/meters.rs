@@ -244,6 +244,27 @@ impl UsageMeters {
         }
     }
 
+    /// Reverses [`remove`](Self::remove) for this much usage.
+    pub(super) fn give_back(
+        &mut self,
+        payer: Payer,
+        successor: Option<Payer>,
+        used: &Tres,
+        imported: &Tres,
+        now: Time,
+    ) {
+        self.change(payer, now, |meter| {
+            meter.used.add(used);
+            meter.imported.add(imported);
+        });
+        if let Some(successor) = successor {
+            self.change(successor, now, |meter| {
+                meter.used.subtract(used);
+                meter.imported.subtract(imported);
+            });
+        }
+    }
+
     fn change(&mut self, payer: Payer, now: Time, change: impl FnOnce(&mut UsageMeter)) {
         if self.by_payer.is_empty() {
             self.decayed = now;

@@ -285,7 +285,7 @@ impl Facts {
     /// The status of a job, an array or a task that a live job waits for.
     pub fn awaited_status(&self, job: JobId, task: Option<u32>) -> AwaitedStatus {
         let of_live = |job: &Job| {
-            let earlier = (job.attempt.number > 0).then_some(job.submitted);
+            let earlier = (job.restarts() > 0).then_some(job.submitted);
             AwaitedStatus {
                 begun: earlier.or(job.run().map(|run| run.started)),
                 ..AwaitedStatus::default()

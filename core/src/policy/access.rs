@@ -150,6 +150,8 @@ impl Permission {
             Submit(_) | SetCrontab(_) => Self::Submit,
             StartStep(_) | Release(_) | Cancel(_) | Requeue(_) | UpdateJobs(_) | SetHold(_)
             | Top(_) | Notify(_) | Remark(_) => Self::SelectJobs,
+            // An undo then needs the rights of what it does.
+            Undo(_) => Self::SelectJobs,
             Suspend(_) => Self::Suspend,
             Reserve(_) | Unreserve(_) => Self::Reserve,
             UpdateNodes(_) | SwitchNodes(_) => Self::UpdateNodes,
@@ -180,6 +182,7 @@ impl Permission {
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
+            Undo(_) => Self::SelectJobs,
             Payload(_) | StepCommands(_) | Crontab(_) => Self::SelectPayload,
         }
     }

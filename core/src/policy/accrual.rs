@@ -66,13 +66,16 @@ pub fn grant_places(state: &State) -> Vec<Kind> {
         let placeless = jobs.filter(|(rank, _)| !state.accruing().contains_key(&rank.job));
         waiting.extend(placeless.take(room).map(|(rank, job)| ((rank.since, rank.job), job)));
     }
-    let mut grant = |job: &Job| {
-        let limits = limits(state, job);
-        let has_room = limits.iter().all(|(scope, most)| taken.get(scope).unwrap_or(&0) < most);
-        for scope in state.scopes(job.uid(), &job.spec, job.partitions()) {
-            *taken.entry(scope).or_default() += u64::from(has_room) * u64::from(job.task_count());
-        }
-        has_room.then_some(Kind::JobAccruing(job.id().0))
-    };
-    waiting.into_values().filter_map(|job| grant(job)).take(JOBS_PER_COMMAND).collect()
+    let granted = waiting.into_values().filter(|job| take_place(state, &mut taken, job));
+    granted.map(|job| Kind::JobAccruing(job.id().0)).take(JOBS_PER_COMMAND).collect()
+}
+
+/// Counts the job among the places that are `taken`, if its limits have room.
+pub fn take_place(state: &State, taken: &mut BTreeMap<LimitScope, u64>, job: &Job) -> bool {
+    let limits = limits(state, job);
+    let has_room = limits.iter().all(|(scope, most)| taken.get(scope).unwrap_or(&0) < most);
+    for scope in state.scopes(job.uid(), &job.spec, job.partitions()) {
+        *taken.entry(scope).or_default() += u64::from(has_room) * u64::from(job.task_count());
+    }
+    has_room
 }

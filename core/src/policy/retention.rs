@@ -2,9 +2,22 @@
 
 use std::time::Duration;
 
+use muster_proto::v1::JobState;
+use muster_proto::v1::job_spec::Kind;
 use serde::{Deserialize, Serialize};
 
+use crate::facts::Job;
 use crate::state::State;
+
+/// How long after a job's end its payload still counts as in use. A batch job that was cancelled
+/// while it waited keeps it for an hour, so that the cancellation can be undone.
+pub fn kept_after_end(job: &Job) -> Duration {
+    let never_ran = job.end().is_some_and(|end| end.run.is_none() && end.stop.is_some());
+    match never_ran && job.state() == JobState::Cancelled && job.spec.kind() == Kind::Batch {
+        true => Duration::from_hours(1),
+        false => Duration::ZERO,
+    }
+}
 
 /// A set of a payload's parts. The same attachment may have served as several parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod metrics;
 mod record;
 mod rerun;
+mod restoration;
 mod trace;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -63,6 +64,8 @@ enum RecordedChange {
     Update(Box<JobSpec>, bool),
     Cancel,
     Revive,
+    /// The job's cancellation is undone.
+    Restore,
 }
 
 #[derive(Clone)]

@@ -87,6 +87,9 @@ impl WorkloadRecorder {
             }
             Kind::TasksSplit(split) if was_asked => (split.job, RecordedChange::Split),
             Kind::JobHeld(held) => (held.job, RecordedChange::Hold(held.hold())),
+            Kind::JobRevived(it) if it.restored.is_some() => {
+                (it.attempt.unwrap_or_default().job, RecordedChange::Restore)
+            }
             Kind::JobRevived(it) => (it.attempt.unwrap_or_default().job, RecordedChange::Revive),
             // The scheduler made this update, to fit the job to the partition that it started in.
             Kind::JobUpdated(_) if !was_asked => return Ok(()),

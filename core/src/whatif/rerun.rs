@@ -362,7 +362,7 @@ impl SimulatedCluster {
             both.map(|(part, tasks)| TaskSet::from_iter(part.tasks.common(tasks)))
         };
         let ids: BTreeSet<_> = match change {
-            RecordedChange::Revive if tasks.is_some() => self
+            RecordedChange::Revive | RecordedChange::Restore if tasks.is_some() => self
                 .ended
                 .range(submitted_id..)
                 .filter(|it| it.1.submitted_id() == submitted_id)
@@ -389,6 +389,14 @@ impl SimulatedCluster {
                 return self
                     .ask(&root, Action::Requeue(Requeue { filter, ..<_>::default() }))
                     .map(drop);
+            }
+            (RecordedChange::Restore, _) if job.end().is_some_and(|end| end.run.is_none()) => {
+                let array = job.submitted_id();
+                let past = self.array_outcomes.get(&array).map(|outcome| outcome.to_message(array));
+                self.apply(vec![super::restoration::restoration(job, past)])?;
+                let field = Some(Field::Dependency(job.spec.dependency.clone()));
+                let update = UpdateJobs { filter, changes: vec![JobChange { field }], after: 0 };
+                return self.ask(&root, Action::UpdateJobs(update)).map(drop);
             }
             _ if job.end().is_some() => return Ok(()),
             (RecordedChange::Split, Some(tasks)) if tasks.len() < job.task_count() => {

@@ -10,4 +10,5 @@ mod power;
 mod scheduler;
 mod sessions;
 mod trust;
+mod undo;
 mod world;

@@ -790,6 +790,7 @@ fn filled_in() -> Vec<OptionRow> {
         without_option("submit_host")
             .limit("the submitting host's name", NAME_BYTES, |spec| spec.submit_host.len())
             .filter_reads("submit_host", |spec| json!(spec.submit_host)),
+        without_option("undone_attempts undone_part"),
         without_option("submit_dir")
             .limit("the submitting directory", PATH_BYTES, |spec| spec.submit_dir.len()),
         without_option("command")

@@ -21,3 +21,4 @@ pub mod priorities;
 pub mod programs;
 pub mod shadow;
 pub mod trust;
+pub mod undo;

@@ -209,7 +209,7 @@ fn variables(job: &LaunchedJob, context: &str, script: Option<&Outcome>) -> Vari
             script.map(|ended| format!("{}:{}", ended.exit_code, ended.signal)),
         ),
         ("SLURM_JOB_GROUP", always(&job.owner.group)),
-        ("SLURM_JOB_RESTART_COUNT", always(job.attempt.number)),
+        ("SLURM_JOB_RESTART_COUNT", always(job.restarts())),
         ("SLURM_SCRIPT_CONTEXT", always(context)),
         ("SLURM_UID", always(job.owner.uid)),
     ]);

@@ -71,7 +71,7 @@ pub fn lost(job: &LaunchedJob) -> String {
 /// Names the attempt too, because attempts share a file, and an earlier attempt's line may follow a
 /// later attempt's output.
 fn subject(job: &LaunchedJob) -> String {
-    match job.attempt.number {
+    match job.restarts() {
         0 => format!("Job {}", job.attempt.job),
         restarts => format!("Job {} (restart {restarts})", job.attempt.job),
     }

@@ -46,6 +46,8 @@ impl LogModel {
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)
             | Kind::JobRevived(_)
+            | Kind::JobAgeRestored(_)
+            | Kind::Undone(_)
             | Kind::JobStarted(_)
             | Kind::JobSuspended(_)
             | Kind::JobThawed(_)
@@ -79,6 +81,7 @@ impl LogModel {
         if erased.cause() == Cause::MinJobAge {
             self.check_expiry(&gone)?;
         }
+        let is_by_age = erased.owner.is_none() && erased.cause() != Cause::AllEnvironments;
         for (id, logged_job) in &mut self.jobs {
             let of_steps = logged_job.last().steps.values().flat_map(|step| &step.attachments);
             let is_needed =
@@ -88,6 +91,8 @@ impl LogModel {
                 logged_job.has_ended() || !is_needed,
                 "job {id} is live, and loses an attachment"
             );
+            let is_early = is_by_age && is_needed && logged_job.is_kept_for_undo(self.time_ms);
+            require!(Erasure, !is_early, "job {id} loses what an undo needs");
             logged_job.lost = [0, 1, 2]
                 .map(|part| logged_job.lost[part] || gone.contains(&logged_job.attachments[part]));
         }

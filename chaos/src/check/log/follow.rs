@@ -73,11 +73,13 @@ impl LogModel {
             | Kind::TokenIssued(_)
             | Kind::JobAccruing(_)
             | Kind::JobThawed(_)
+            | Kind::Undone(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
             Kind::CrontabSet(set) => return Some(set.owner.as_ref()?.uid),
             Kind::JobSubmitted(submitted) => return Some(submitted.owner.as_ref()?.uid),
             Kind::JobHeld(held) => held.job,
+            Kind::JobAgeRestored(age) => age.job,
             Kind::JobRemarked(it) if it.admin_comment.is_some() => return None,
             Kind::JobRemarked(it) => it.job,
             Kind::MailDue(mail) => mail.attempt?.job,
@@ -149,6 +151,7 @@ impl LogModel {
         require!(LegalTransitions, is_in_turn, "the log must be founded first, and once");
         if let Some(Origin::Request(request)) = origin
             && !matches!(event, Kind::RequestRefused(_))
+            && !super::undo::has_own_authority(event)
         {
             let uid = caller(request).uid;
             require!(Authority, self.may(uid, self.owner(event)), "user {uid} causes {event:?}");
@@ -250,7 +253,14 @@ impl LogModel {
             Kind::JobSubmitted(submitted) => self.submit(submitted, origin)?,
             Kind::TasksSplit(split) => self.split(split)?,
             Kind::JobUpdated(updated) => self.update(updated, origin)?,
-            Kind::JobRevived(revived) => self.revive(revived)?,
+            Kind::JobRevived(revived) => match &revived.restored {
+                Some(restored) => self.restore(revived, restored, origin)?,
+                None => self.revive(revived)?,
+            },
+            Kind::Undone(undone) => self.check_undone(undone, origin)?,
+            Kind::JobAgeRestored(age) => {
+                _ = self.latest(age.job, &[JobState::Pending], "gets its age back")?
+            }
             Kind::ArrayThrottled(it) => _ = self.throttles.insert(it.array, it.throttle),
             Kind::JobHeld(held) => self.latest(held.job, LIVE, "is held")?.hold = held.hold(),
             Kind::Reserved(it) => {

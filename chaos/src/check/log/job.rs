@@ -50,6 +50,8 @@ pub struct LoggedAttempt {
     pub frozen_ms: i64,
     /// Whether the job had ended before this attempt, or was split from a job that had started or ended.
     pub is_revived: bool,
+    /// Whether the attempt was cancelled while it waited, and that was undone.
+    pub was_undone: bool,
     pub signals: Vec<Signal>,
     pub stop: Option<Stop>,
     /// When the attempt was first told to stop.
@@ -86,8 +88,8 @@ impl LoggedJob {
 
     /// Whether the job has ever started or ended.
     pub fn has_begun(&self) -> bool {
-        let first = &self.attempts[0];
-        first.is_revived || first.state() != JobState::Pending
+        let first = self.attempts.iter().find(|attempt| !attempt.was_undone);
+        self.attempts[0].is_revived || first.is_some_and(|it| it.state() != JobState::Pending)
     }
 
     /// The name under which the checker keeps the job's payload, which is its request id.

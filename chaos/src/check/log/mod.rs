@@ -23,6 +23,7 @@ mod programs;
 mod queue;
 mod steps;
 mod trust;
+mod undo;
 
 pub use follow::audit;
 pub use job::{LoggedAttempt, LoggedJob, LoggedStep, indexes};

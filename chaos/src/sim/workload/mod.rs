@@ -10,6 +10,7 @@ mod jobs;
 mod parallel;
 mod sharing;
 mod site;
+mod undo;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -80,6 +81,7 @@ generators!(COMMANDS: Action {
     ClosePeriod, 3, billing::close_period;
     SwitchNodes, 2, site::switch_nodes;
     SetCrontab, 1, site::set_crontab;
+    Undo, 1, undo::unplanned;
 });
 
 generators!(QUERIES: Subject {
@@ -103,6 +105,7 @@ generators!(QUERIES: Subject {
     CheckToken, 1, |_| TokenCheck { token: "made.up.token".into(), user: String::new() };
     Hosts, 1, |draw: &mut WorkloadInputs| muster_proto::v1::HostsQuery { tokens: draw.rng.bool() };
     Why, 2, WorkloadInputs::job;
+    Undo, 1, undo::query;
     Trial, 1, |draw| parallel::submit(draw).spec.unwrap_or_default();
 });
 
@@ -313,6 +316,7 @@ impl Sim {
             Action::Submit(job) => drop(self.submit(uid, job).await),
             action => {
                 self.execute(draw.uid, action).await;
+                self.undo_at_random(&mut draw).await;
                 self.read(
                     uid,
                     Subject::Queue(QueueQuery { filter: draw.jobs(), ..<_>::default() }),

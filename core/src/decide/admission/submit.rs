@@ -79,6 +79,8 @@ fn clear_leaders_fields(spec: &mut JobSpec) {
     spec.is_drawn_in = false;
     spec.mail_attachment.clear();
     spec.former_mail_attachments.clear();
+    spec.undone_attempts = 0;
+    spec.undone_part = 0;
 }
 
 /// The event for a job, without its payload. `offset` jobs of the same request come before it.

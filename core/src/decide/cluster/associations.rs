@@ -21,7 +21,6 @@ pub(in crate::decide) fn edit(
     context: CommandContext,
     mut edits: Edits,
 ) -> Result<Decision, Refusal> {
-    let state = context.state;
     let before = context.state.directory();
     if edits.revision != before.revision {
         return Err(refuse(Code::DirectoryChanged));
@@ -40,12 +39,22 @@ pub(in crate::decide) fn edit(
         }
         after.edit(edit);
     }
-    let editor = EditAuthorizer { context, before, after: &after };
+    accept(context, &after, edits)
+}
+
+/// Decides edits whose associations have their ids, and which lead to `after`.
+pub(in crate::decide) fn accept(
+    context: CommandContext,
+    after: &Associations,
+    edits: Edits,
+) -> Result<Decision, Refusal> {
+    let state = context.state;
+    let editor = EditAuthorizer { context, before: state.directory(), after };
     if !edits.edits.iter().flat_map(|edit| &edit.kind).all(|edit| editor.may(edit)) {
         return Err(refuse(Code::AccessDenied));
     }
     after.check().map_err(|cause| refuse_with(Code::InvalidEdit, cause))?;
-    keeps_what_is_used(state, &after)?;
+    keeps_what_is_used(state, after)?;
     let reservations = with_renamed_users(state, &edits);
     let edited = (!edits.edits.is_empty()).then_some(Kind::DirectoryEdited(edits));
     Ok(Decision::done(edited.into_iter().chain(reservations).collect()))

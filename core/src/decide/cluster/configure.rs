@@ -26,7 +26,7 @@ pub(in crate::decide) fn configure(state: &State, mut config: Config) -> Result<
     Ok(decision)
 }
 
-fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {
+pub(in crate::decide) fn replace(state: &State, config: Config) -> Result<Decision, Refusal> {
     if *state.config() == config {
         return Ok(Decision::done(Vec::new()));
     }

@@ -184,7 +184,7 @@ fn requeue_hold(
             Some(Hold::SpecialExit)
         }
         JobState::Failed | JobState::Completed if exited_with(&config.requeue_exits) => {
-            Some(limited(job.attempt.number))
+            Some(limited(job.restarts()))
         }
         JobState::NodeFail if !job.spec.requeue() && !is_forced => None,
         JobState::Preempted if !job.spec.requeue() => None,

@@ -46,9 +46,7 @@ pub(in crate::decide) fn requeue(
             // The job's dependency is not kept, so a revived job would run even if the dependency
             // had failed.
             JobPhase::Ended(end)
-                if end.run.is_none()
-                    && job.attempt.number == 0
-                    && !job.spec.dependency.is_empty() =>
+                if end.run.is_none() && job.restarts() == 0 && !job.spec.dependency.is_empty() =>
             {
                 return Err(Code::Disabled);
             }
@@ -108,6 +106,7 @@ impl JobReviver<'_> {
             payload: Some(job.payload.into()),
             tasks: job.part.as_deref().map(Into::into),
             past: array_outcome.map(|array_outcome| array_outcome.to_message(job.submitted_id())),
+            restored: None,
         })))
     }
 }

@@ -42,7 +42,7 @@ pub(in crate::decide) fn fail_prolog(state: &State, attempt: Attempt) -> Vec<Kin
     if !job.spec.requeue() && state.cron_entry(job).is_none() {
         return vec![stop_job(state, job, stop_for(Cause::Cancelled))];
     }
-    let is_spent = attempt.number >= state.config().max_requeues && state.cron_entry(job).is_none();
+    let is_spent = job.restarts() >= state.config().max_requeues && state.cron_entry(job).is_none();
     let hold = (is_spent && job.hold == Hold::None).then(|| held(job, Hold::RequeueLimit));
     let stop = stop_job(state, job, stop_for(Cause::Requeued));
     [postponed(job, state.now() + RETRY_PAUSE), stop].into_iter().chain(hold).collect()

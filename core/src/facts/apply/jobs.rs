@@ -59,7 +59,22 @@ impl Facts {
         }
         self.history_revision += 1;
         job.wait(self.now());
+        revived.restored.iter().try_for_each(|restored| self.restore(&mut job, restored))?;
         Ok(FactsChange::Revived(self.insert(job)))
+    }
+
+    /// Gives a revived job what it had when it was cancelled.
+    fn restore(&mut self, job: &mut Job, restored: &v1::Restoration) -> Result<()> {
+        let age = need(restored.age.as_ref(), "age")?;
+        job.submitted = Time(restored.submit_ms);
+        job.eligible = age.eligible_ms.map(Time);
+        job.hold = restored.hold();
+        job.node_failures = restored.node_failures;
+        job.dependency = self.depend(job, job.revision, restored.dependency.as_ref())?;
+        let unbegun = tasks(&restored.unbegun)?;
+        self.count(job, |array_outcome, _| array_outcome.begun.remove(&unbegun));
+        self.restore_place(age);
+        Ok(())
     }
 
     pub(super) fn split(&mut self, split: &TasksSplit) -> Result<FactsChange> {

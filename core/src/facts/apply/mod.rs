@@ -10,6 +10,7 @@ mod setup;
 mod shadow;
 mod steps;
 mod thaw;
+mod undo;
 
 use std::sync::Arc;
 
@@ -134,6 +135,8 @@ impl Facts {
             Kind::Unreserved(name) => change = self.reserve(name, None),
             Kind::JobSubmitted(submitted) => change = self.submit(submitted)?,
             Kind::JobRevived(revived) => change = self.revive(revived)?,
+            Kind::Undone(undone) => self.note_undo(undone)?,
+            Kind::JobAgeRestored(age) => change = self.restore_age(age)?,
             Kind::TasksSplit(split) if split.job == 0 && self.is_shadow() => {
                 change = self.drop_tasks(split)?
             }

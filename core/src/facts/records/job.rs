@@ -108,6 +108,18 @@ impl Job {
         self.spec.component.is_some_and(|component| component.offset > 0)
     }
 
+    /// How often the job has been requeued. An undone cancellation does not count.
+    pub fn restarts(&self) -> u32 {
+        muster_slurm::shape::restarts(&self.spec, self.id().0, self.attempt.number)
+    }
+
+    /// Marks the specification for the attempt that follows if this one's cancellation is undone.
+    pub fn spec_after_undo(&self, spec: JobSpec) -> JobSpec {
+        let undone_attempts = self.attempt.number + 1 - self.restarts();
+        let undone_part = if self.task_count() > 1 { self.id().0 } else { 0 };
+        JobSpec { undone_attempts, undone_part, ..spec }
+    }
+
     pub fn task_count(&self) -> u32 {
         self.part.as_ref().map_or(1, |part| part.tasks.len())
     }

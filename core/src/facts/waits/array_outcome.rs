@@ -59,6 +59,12 @@ impl ArrayOutcome {
         !self.begun.is_empty()
     }
 
+    /// Those of these tasks that have neither started nor ended.
+    pub fn unbegun(&self, mut tasks: TaskSet) -> TaskSet {
+        tasks.remove(&tasks.common(&self.begun).collect());
+        tasks
+    }
+
     pub fn is_over(&self) -> bool {
         self.ended.len() == self.tasks.len()
     }
