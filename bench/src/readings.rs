@@ -1,17 +1,18 @@
-//! Times reads of a full cluster, with no I/O: a plan, every job's pending reason, `why`, and the check
-//! of whom a compute node speaks for.
+//! Times reads of a full cluster, with no I/O: a plan, every job's pending reason, `why`, a dry run, and
+//! the check of whom a compute node speaks for.
 
 use std::hint::black_box;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use fastrand::Rng;
 use muster_core::policy::privacy::PrivacyFilter;
 use muster_core::policy::trust;
 use muster_core::schedule::Plan;
 use muster_core::state::State;
-use muster_core::view::{NodePresence, SoftState, StepSelection, ViewBuilder};
-use muster_proto::v1::{Caller, User};
+use muster_core::view::{BareHost, NodePresence, SoftState, StepSelection, ViewBuilder, rehearse};
+use muster_proto::v1::command::Action;
+use muster_proto::v1::{Caller, Cancel, JobFilter, User};
 
 use crate::measure::timed;
 use crate::offline_leader::OfflineLeader;
@@ -21,8 +22,8 @@ const JOBS_PER_NODE: u32 = 10;
 
 pub fn run() -> Result<()> {
     println!(
-        "{:>7} {:>9} {:>7} {:>10} {:>7} {:>10} {:>10} {:>10}",
-        "nodes", "jobs", "limits", "a plan", "books", "squeue", "why", "trust"
+        "{:>7} {:>9} {:>7} {:>10} {:>7} {:>10} {:>10} {:>10} {:>10}",
+        "nodes", "jobs", "limits", "a plan", "books", "squeue", "why", "dry run", "trust"
     );
     for (nodes, own_limits) in [(1000, false), (10_000, false), (10_000, true)] {
         let state = &full_cluster(nodes, own_limits)?;
@@ -46,6 +47,12 @@ pub fn run() -> Result<()> {
             let viewer = ViewBuilder::new(state, &soft_state, state.now());
             Ok(viewer.explain(newest, &PrivacyFilter::new(state, state, &User::default())))
         })?;
+        let dry_run = timed(|| {
+            let filter = Some(JobFilter { uids: vec![newest.owner.uid], ..JobFilter::default() });
+            let cancel = vec![Action::Cancel(Cancel { filter, ..Cancel::default() })];
+            rehearse(&BareHost, state, &soft_state, state.now(), &newest.owner, cancel)
+                .map_err(|refusal| anyhow!("{refusal:?}"))
+        })?;
         let mut callers = Vec::from_iter(state.running().filter_map(|job| {
             let user = Some((*job.owner).clone());
             Some(Caller { user, host: job.running()?.host().to_owned(), console: false })
@@ -57,7 +64,7 @@ pub fn run() -> Result<()> {
         let jobs = state.job_count();
         let limits = if own_limits { "own" } else { "three" };
         println!(
-            "{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {booked:>7} {squeue:>10.1?} {why:>10.1?} {trust:>10.1?}"
+            "{nodes:>7} {jobs:>9} {limits:>7} {plan:>10.1?} {booked:>7} {squeue:>10.1?} {why:>10.1?} {dry_run:>10.1?} {trust:>10.1?}"
         );
     }
     Ok(())

@@ -27,7 +27,7 @@ pub enum ConfigCommand {
     Apply {
         /// [default: the file that was last applied, or /etc/muster/slurm.conf]
         file: Option<PathBuf>,
-        /// Only show the difference
+        /// Commit nothing, and also say what the change would do to the queue
         #[arg(long)]
         dry_run: bool,
     },

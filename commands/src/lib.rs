@@ -47,6 +47,7 @@ mod options;
 mod output;
 pub mod queries;
 pub mod reconfigure;
+mod rehearsal;
 pub mod rest;
 mod step_io;
 pub mod table;

@@ -181,29 +181,27 @@ impl SprioSettings {
 
     /// The default format. Without `--long`, it has only the factors that have a weight.
     fn default_format(&self, weights: &Priorities, weighs_tres: bool) -> String {
-        let mut format = String::from("%.15i %9r");
-        if self.long || !self.filter.uids.is_empty() {
-            format += " %.8u";
-        }
-        format += if self.normalized { " %10y" } else { " %.10Y %.10S" };
         let Priorities { age, association, fair_share, size, partition, qos, .. } = *weights;
-        for (letter, weight) in
-            "abfjpq".chars().zip([age, association, fair_share, size, partition, qos])
-        {
-            match (self.long || weight > 0, self.normalized) {
-                (false, _) => {}
-                (true, true) => format += &format!(" %10{letter}"),
-                (true, false) => format += &format!(" %.10{}", letter.to_ascii_uppercase()),
-            }
-        }
-        if self.long && !self.normalized {
-            format += " %.11N";
-        }
-        match (self.long || weighs_tres, self.normalized) {
-            (false, _) => format,
-            (true, true) => format + " %20t",
-            (true, false) => format + " %.20T",
-        }
+        // Whether each column is shown without `--long`, its format, and its format with `--norm`.
+        let columns = [
+            (true, "%.15i %9r", "%.15i %9r"),
+            (!self.filter.uids.is_empty(), "%.8u", "%.8u"),
+            (false, "%.8o", "%.8o"),
+            (true, "%.10Y %.10S", "%10y"),
+            (age > 0, "%.10A", "%10a"),
+            (association > 0, "%.10B", "%10b"),
+            (fair_share > 0, "%.10F", "%10f"),
+            (size > 0, "%.10J", "%10j"),
+            (partition > 0, "%.10P", "%10p"),
+            (false, "%.10n", "%10n"),
+            (qos > 0, "%.10Q", "%10q"),
+            (false, "%.11N", ""),
+            (weighs_tres, "%.20T", "%20t"),
+        ];
+        let shown = columns.into_iter().filter(|(is_usual, ..)| self.long || *is_usual);
+        let formats =
+            shown.map(|(_, weighted, norm)| if self.normalized { norm } else { weighted });
+        Vec::from_iter(formats.filter(|format| !format.is_empty())).join(" ")
     }
 }
 

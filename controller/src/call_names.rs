@@ -56,6 +56,7 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Crontab(_) => ("crontab", "REQUEST_CRONTAB"),
         Subject::Watch(_) => ("watch", "REQUEST_JOB_WATCH"),
         Subject::Trial(_) => ("trial", "REQUEST_JOB_WILL_RUN"),
+        Subject::Rehearsal(_) => ("rehearsal", "REQUEST_REHEARSAL"),
         Subject::Directory(_) => ("directory", "REQUEST_ASSOC_MGR_INFO"),
         Subject::Usage(_) => ("usage", "REQUEST_USAGE_REPORT"),
         Subject::Statement(_) => ("statement", "REQUEST_STATEMENT"),

@@ -16,6 +16,7 @@ fn main() -> std::process::ExitCode {
         site::administration::TESTS,
         site::backup::TESTS,
         site::configuration::TESTS,
+        site::dry_run::TESTS,
         jobs::components::TESTS,
         jobs::enforcement::TESTS,
         site::failover::TESTS,

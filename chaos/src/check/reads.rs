@@ -60,6 +60,7 @@ impl PendingQuery {
             self.subject,
             Subject::Payload(_)
                 | Subject::Trial(_)
+                | Subject::Rehearsal(_)
                 | Subject::Why(_)
                 | Subject::Receipt(_)
                 | Subject::Undo(_)
@@ -98,6 +99,12 @@ impl PendingQuery {
                     answer.jobs.first().and_then(|job| job.forecast.as_ref()).map(|it| it.start_ms);
                 let is_sound = answer.refused.is_some() || start >= Some(answer.now_ms);
                 require!(Reads, is_sound, "a trial is answered {answer:?}");
+                Ok(())
+            }
+            Subject::Rehearsal(query) => {
+                let replies = answer.rehearsal.as_ref().map(|it| it.replies.len());
+                let is_sound = answer.refused.is_some() || replies == Some(query.commands.len());
+                require!(Reads, is_sound, "a rehearsal is answered {answer:?}");
                 Ok(())
             }
             Subject::Directory(_) => {

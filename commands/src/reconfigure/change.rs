@@ -80,6 +80,11 @@ impl ConfigChange {
             _ => Ok(()),
         }
     }
+
+    pub(super) fn rehearse(&self, client: &mut BlockingClient) -> Result<v1::Rehearsal> {
+        let rehearsal = crate::rehearsal::ask(client, [Action::Configure(self.config.clone())])?;
+        rehearsal.map_err(ConfigRefused).context("nothing was changed")
+    }
 }
 
 /// The leader did not take a configuration.

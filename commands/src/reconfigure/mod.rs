@@ -25,6 +25,7 @@ use self::check::warn;
 pub use self::check::{ensure_acceptable, refusal_reasons};
 pub use self::export::{ExportedConfig, export};
 pub use self::read::read_config;
+use crate::rehearsal;
 
 /// Reads a configuration that will only be simulated. An unsupported setting draws a warning in
 /// place of a refusal.
@@ -35,8 +36,8 @@ pub fn read_for_trial(path: &Path) -> Result<v1::Config> {
     Ok(parsed.config)
 }
 
-/// Reads `file`, or else the file that was last applied, commits it unless `dry_run`, and prints
-/// what differs.
+/// Reads `file`, or else the file that was last applied, commits it, and prints what differs. A
+/// `dry_run` commits nothing, and also prints what the change would do to jobs.
 pub fn apply(client: &mut BlockingClient, file: Option<&Path>, dry_run: bool) -> Result<()> {
     let old = client.read(Subject::Cluster(ClusterQuery::default()))?.config.unwrap_or_default();
     let last = config::source(&old).unwrap_or(Path::new(DEFAULT_CONF));
@@ -58,9 +59,13 @@ pub fn apply(client: &mut BlockingClient, file: Option<&Path>, dry_run: bool) ->
     if lines.is_empty() {
         lines.push("No change.".into());
     }
-    lines.extend(change.notices);
+    lines.extend(change.notices.iter().cloned());
     lines.extend(losses);
-    print_lines(&lines)
+    print_lines(&lines)?;
+    if dry_run {
+        print_lines(&rehearsal::lines(&change.rehearse(client)?))?;
+    }
+    Ok(())
 }
 
 pub fn print_lines(lines: &[String]) -> Result<()> {

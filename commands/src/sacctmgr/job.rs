@@ -2,8 +2,8 @@
 
 use muster_client::console;
 use muster_client::console::Exit;
+use muster_proto::v1::JobRemarks;
 use muster_proto::v1::command::Action;
-use muster_proto::v1::{JobRemarks, reply};
 use muster_slurm::syntax::number;
 
 use super::words::{AssignmentSign, RequestWord, complaint};
@@ -53,15 +53,13 @@ pub fn modify(
     if jobs.is_empty() || settings.is_empty() {
         return Err(complaint("Give a JobID, and something to set."));
     }
-    if !shell.immediate && !confirm("Would you like to commit changes?")? {
+    if !shell.immediate && !shell.dry_run && !confirm("Would you like to commit changes?")? {
         return console::print(" Changes Discarded\n");
     }
+    let mut effects = String::new();
     for (&job, nth) in jobs.iter().zip(0..) {
-        if let reply::Result::Refused(refusal) =
-            shell.client()?.execute(Action::Remark(JobRemarks { job, ..remarks.clone() }))?
-        {
-            return Err(refused(refusal.code(), &refusal.detail));
-        }
+        let sent = shell.send([Action::Remark(JobRemarks { job, ..remarks.clone() })])?;
+        effects = sent.map_err(|refusal| refused(refusal.code(), &refusal.detail))?;
         if !shell.quiet {
             console::print(format!(
                 "{}  {job}\n",
@@ -69,5 +67,6 @@ pub fn modify(
             ))?;
         }
     }
-    Ok(())
+    // A remark bears on no live job, so each dry run says the same.
+    console::print(effects)
 }

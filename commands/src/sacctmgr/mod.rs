@@ -35,7 +35,7 @@ use muster_client::console::Exit;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, EventsQuery, reply};
+use muster_proto::v1::{Answer, ClusterQuery, DirectoryQuery, EventsQuery, Refusal, reply};
 use muster_slurm::associations::Associations;
 use muster_slurm::refusal;
 use muster_slurm::refusal::Code;
@@ -48,7 +48,7 @@ use self::words::{
 use crate::accounting::columns::ColumnOptions;
 use crate::options::{CommandSyntax, OperandOrder, Opt, parts, set, version_line};
 use crate::views::node::site_tres_names;
-use crate::{json, queries};
+use crate::{json, queries, rehearsal};
 
 const NAME: &str = "sacctmgr";
 const FILE_BYTES: u64 = 64 << 20;
@@ -76,6 +76,7 @@ pub(crate) struct SacctmgrShell {
     column_options: ColumnOptions,
     immediate: bool,
     read_only: bool,
+    dry_run: bool,
     quiet: bool,
     json: bool,
     with_associations: bool,
@@ -98,6 +99,7 @@ pub(crate) fn command() -> CommandSyntax<SacctmgrShell> {
         O::flag("readonly")
             .short('r')
             .does("Refuse every change", |s, _| set(&mut s.read_only, true)),
+        O::flag("dry-run").does(rehearsal::HELP, |s, _| set(&mut s.dry_run, true)),
         O::flag("associations")
             .short('s')
             .does("As withassoc", |s, _| set(&mut s.with_associations, true)),
@@ -166,9 +168,8 @@ impl SacctmgrShell {
             }
             let Some(line) = read_line()? else { break };
             let result = match words::split(&line, char::is_whitespace).as_deref() {
-                Ok([]) => Ok(()),
                 Ok([verb, ..]) if matches_keyword(verb, "exit quit") => break,
-                Ok([verb, words @ ..]) => self.request(verb, words),
+                Ok(words) => self.request_of_line(words),
                 Err(fault) => Err(Exit::error(fault)),
             };
             if let Err(exit) = result {
@@ -177,6 +178,22 @@ impl SacctmgrShell {
             }
         }
         if status == 0 { Ok(()) } else { Err(Exit::silent(status)) }
+    }
+
+    /// A line of the input has no options but `--dry-run`, which holds for that line. If it were taken
+    /// for a name, the request would be carried out.
+    fn request_of_line(&mut self, words: &[&str]) -> Result<(), Exit> {
+        let (options, words): (Vec<&str>, Vec<&str>) =
+            words.iter().partition(|word| matches_keyword(word, "--d[ry-run]"));
+        let [verb, words @ ..] = &words[..] else {
+            let alone = Exit::error("--dry-run needs a request on its line");
+            return if options.is_empty() { Ok(()) } else { Err(alone) };
+        };
+        let for_all_lines = self.dry_run;
+        self.dry_run |= !options.is_empty();
+        let result = self.request(verb, words);
+        self.dry_run = for_all_lines;
+        result
     }
 
     fn request(&mut self, verb: &str, words: &[&str]) -> Result<(), Exit> {
@@ -334,27 +351,41 @@ impl SacctmgrShell {
             if tried == 1 {
                 self.warn_of_absent(draft.newly_limited())?;
             }
-            let asks = !self.immediate && !edits.edits.is_empty();
+            let asks = !self.immediate && !self.dry_run && !edits.edits.is_empty();
             if asks && !confirm(&format!("{}Would you like to commit changes?", draft.report))? {
                 return console::print(" Changes Discarded\n");
             }
-            if !edits.edits.is_empty() {
-                match self.client()?.execute(Action::EditDirectory(edits))? {
-                    reply::Result::Done(_) => {}
-                    reply::Result::Refused(refusal) if refusal.code() == Code::DirectoryChanged => {
-                        // A random pause keeps concurrent scripts from colliding again.
-                        std::thread::sleep(Duration::from_millis(fastrand::u64(..10 * tried)));
-                        continue;
-                    }
-                    reply::Result::Refused(refusal) => {
-                        return Err(refused(refusal.code(), &refusal.detail));
-                    }
-                    _ => return Err(muster_client::Error::UnexpectedReply.into()),
+            let action = (!edits.edits.is_empty()).then_some(Action::EditDirectory(edits));
+            match self.send(action)? {
+                Ok(effects) if asks || self.quiet => return self.tell(effects),
+                Ok(effects) => return self.tell(draft.report + &effects),
+                Err(refusal) if refusal.code() == Code::DirectoryChanged => {
+                    // A random pause keeps concurrent scripts from colliding again.
+                    std::thread::sleep(Duration::from_millis(fastrand::u64(..10 * tried)));
                 }
+                Err(refusal) => return Err(refused(refusal.code(), &refusal.detail)),
             }
-            return if asks || self.quiet { Ok(()) } else { self.tell(draft.report) };
         }
         Err(refused(Code::DirectoryChanged, ""))
+    }
+
+    /// Every change goes to the cluster through here. Gives what a dry run prints, which is empty for a
+    /// real change.
+    fn send(
+        &mut self,
+        actions: impl IntoIterator<Item = Action>,
+    ) -> Result<Result<String, Refusal>, Exit> {
+        if self.dry_run {
+            return Ok(rehearsal::ask(self.client()?, actions)?.map(|it| rehearsal::text(&it)));
+        }
+        for action in actions {
+            match self.client()?.execute(action)? {
+                reply::Result::Done(_) => {}
+                reply::Result::Refused(refusal) => return Ok(Err(refusal)),
+                _ => return Err(muster_client::Error::UnexpectedReply.into()),
+            }
+        }
+        Ok(Ok(String::new()))
     }
 
     /// Warns of limits on resources that the cluster lacks. Such a limit is kept, since accounts

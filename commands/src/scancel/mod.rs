@@ -1,5 +1,6 @@
 //! `scancel`: ends jobs, or signals them.
 
+mod dry_run;
 mod options;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,7 @@ pub struct ScancelSettings {
     signal: Option<u32>,
     batch: bool,
     cron: bool,
+    dry_run: bool,
     full: bool,
     interactive: bool,
     quiet: bool,
@@ -66,6 +68,10 @@ impl ScancelSettings {
 
     fn has_filter(&self) -> bool {
         self.filter != JobFilter::default()
+    }
+
+    fn names_only_steps(&self) -> bool {
+        self.jobs.is_empty() && !self.steps.is_empty()
     }
 
     /// The signal to send, or `None` to cancel the jobs. SIGKILL also cancels, unless it is for the
@@ -99,12 +105,15 @@ impl ScancelSettings {
                 &client.read(queries::name_query())?.cluster_name,
             )?;
         }
+        if self.dry_run {
+            return self.rehearse(&mut client);
+        }
         let mut exit = Exit::silent(0);
         client.begin_command()?;
         for step in &self.steps {
             exit = self.cancel_step(&mut client, step, exit)?;
         }
-        let refusals = if self.jobs.is_empty() && !self.steps.is_empty() {
+        let refusals = if self.names_only_steps() {
             Vec::new()
         } else if self.interactive || self.verbose {
             self.cancel_one_by_one(&mut client)?
@@ -121,65 +130,70 @@ impl ScancelSettings {
     ) -> Result<Vec<JobRefusal>, Exit> {
         let mut refusals = Vec::new();
         for filter in filters {
-            let cancel = Cancel {
-                filter: Some(filter),
-                signal: self.signal(),
-                cron: self.cron,
-                ..Cancel::default()
-            };
-            refusals.extend(send(client, cancel)?);
+            refusals.extend(send(client, self.request(filter))?);
         }
         Ok(refusals)
     }
 
-    /// Cancels or signals one step, and adds any error to `exit`. Ending a job's script ends the
-    /// job.
+    fn request(&self, filter: JobFilter) -> Cancel {
+        Cancel { filter: Some(filter), signal: self.signal(), cron: self.cron, ..Cancel::default() }
+    }
+
+    /// Cancels or signals one step, and adds any error to `exit`.
     fn cancel_step(
         &self,
         client: &mut BlockingClient,
         step: &JobSelector,
         exit: Exit,
     ) -> Result<Exit, Exit> {
+        let verb = if self.signal.is_some() { "Signal" } else { "Cancel" };
+        if self.interactive && !ask(&format!("{verb} step_id={step}"))? {
+            return Ok(exit);
+        } else if self.verbose {
+            let action =
+                self.signal.map_or("Terminating".into(), |number| format!("Signal {number} to"));
+            console::notice(NAME, format_args!("{action} step {step}"));
+        }
+        let refusal = match self.step_request(client, step)? {
+            Some(cancel) => send(client, cancel)?.pop().map(|it| it.code()),
+            None => Some(Code::InvalidJobId),
+        };
+        Ok(self.report_step(exit, step, refusal))
+    }
+
+    /// Ending a job's script ends the job. Gives `None` for the script of a job that has none.
+    fn step_request(
+        &self,
+        client: &mut BlockingClient,
+        step: &JobSelector,
+    ) -> Result<Option<Cancel>, Exit> {
         let (scope, number) = match step.step {
             Some(SlurmStepId::Numbered(number)) => (Scope::Steps, Some(number)),
             _ => (Scope::Script, None),
         };
         let signal = self.signal.map(|number| Signal { number, scope: scope.into() });
-        let verb = if signal.is_some() { "Signal" } else { "Cancel" };
-        if self.interactive && !ask(&format!("{verb} step_id={step}"))? {
-            return Ok(exit);
-        } else if self.verbose {
-            let action = signal
-                .map_or("Terminating".into(), |signal| format!("Signal {} to", signal.number));
-            console::notice(NAME, format_args!("{action} step {step}"));
-        }
         let filter = target::narrow(self.filter.clone(), [step]);
         let is_allocation =
             |job: &JobView| job.spec.as_ref().is_some_and(|it| it.kind() != Kind::Batch);
-        let refusal = if number.is_none()
-            && live_jobs(client, vec![filter.clone()])?.iter().any(is_allocation)
-        {
-            Some(Code::InvalidJobId)
-        } else {
-            send(
-                client,
-                Cancel { filter: Some(filter), signal, step: number, ..Cancel::default() },
-            )?
-            .pop()
-            .map(|it| it.code())
-        };
+        if number.is_none() && live_jobs(client, vec![filter.clone()])?.iter().any(is_allocation) {
+            return Ok(None);
+        }
+        Ok(Some(Cancel { filter: Some(filter), signal, step: number, ..Cancel::default() }))
+    }
+
+    /// Adds the refusal of a step, if there is one, to `exit`.
+    fn report_step(&self, exit: Exit, step: &JobSelector, refusal: Option<Code>) -> Exit {
         let (code, status) = match refusal {
-            None | Some(Code::AlreadyEnded) => return Ok(exit),
-            Some(Code::InvalidJobId) if self.quiet => return Ok(exit),
+            None | Some(Code::AlreadyEnded) => return exit,
+            Some(Code::InvalidJobId) if self.quiet => return exit,
             Some(code @ Code::InvalidJobId) => (code, NO_SUCH_STEP),
             Some(code @ Code::AccessDenied) => (code, ACCESS_DENIED),
             Some(code) => (code, 1),
         };
         let status = status.max(exit.status);
         let cause = refusal::message(code);
-        Ok(exit
-            .and_error(format_args!("Kill job error on job step id {step}: {cause}"))
-            .with_status(status))
+        exit.and_error(format_args!("Kill job error on job step id {step}: {cause}"))
+            .with_status(status)
     }
 
     /// Lists the jobs before cancelling them, so that each can be confirmed or reported.

@@ -10,6 +10,7 @@ use muster_slurm::tasks::TaskSet;
 use super::{NAME, ScancelSettings};
 use crate::host::users;
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, put};
+use crate::rehearsal;
 use crate::views::step::SlurmStepId;
 use crate::views::target;
 use crate::views::target::{JobSelector, is_separator};
@@ -78,6 +79,7 @@ pub fn command() -> CommandSyntax<ScancelSettings> {
             .does("Jobs of crontabs too, where the site guards those", |s, _| {
                 put(&mut s.cron, Ok(true))
             }),
+        O::flag("dry-run").does(rehearsal::HELP, |s, _| put(&mut s.dry_run, Ok(true))),
         O::flag("full")
             .short('f')
             .env(&["SCANCEL_FULL"])

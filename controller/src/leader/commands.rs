@@ -17,7 +17,7 @@ use prost::Message;
 
 use super::attachment_store::AttachmentKey;
 use super::handle::{FilterOutcome, UserCommand};
-use super::round::MAX_TRANSACTION_BYTES;
+use super::round::check_size;
 use super::state::LeaderState;
 use crate::call_names;
 use crate::error::refused;
@@ -99,12 +99,7 @@ impl LeaderState {
             contain(|| decide::command(&self.state, past, user, action, attach))??;
         let event_bytes: usize = events.iter().map(Kind::encoded_len).sum();
         charge(Work::Item, event_bytes / 8);
-        if event_bytes > MAX_TRANSACTION_BYTES {
-            return Err(refuse_with(
-                Code::TooLarge,
-                format!("one command may log {MAX_TRANSACTION_BYTES} bytes"),
-            ));
-        }
+        check_size(event_bytes)?;
 
         let unstored = || attachments.iter().flat_map(|(_, unstored)| unstored);
         let large = unstored().filter(|it| it.bytes.len() >= LARGE_ATTACHMENT_BYTES);

@@ -14,7 +14,10 @@ impl LeaderState {
             let events = self.power.tick(&self.state, &known, TICK);
             self.record(None, events);
         }
-        for job in Vec::from_iter(self.state.configuring().map(|job| job.id())) {
+        // One check covers all components of a heterogeneous job, and their ids are consecutive.
+        let mut waiting = Vec::from_iter(self.state.configuring());
+        waiting.dedup_by_key(|job| job.first_component().unwrap_or(job.id()));
+        for job in Vec::from_iter(waiting.into_iter().map(|job| job.id())) {
             // The jobs that do not fit in this round are still ready at the next tick.
             if !self.is_full() {
                 self.launch_if_ready(job);

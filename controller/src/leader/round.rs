@@ -2,8 +2,9 @@
 //! commit.
 
 use muster_core::sessions::NodeOrder;
-use muster_proto::v1::{Reply, Transaction};
+use muster_proto::v1::{Refusal, Reply, Transaction};
 use muster_raft::Attachment;
+use muster_slurm::refusal::{Code, refuse_with};
 use prost::Message;
 use tokio::sync::oneshot;
 
@@ -14,7 +15,16 @@ use super::handle::OrderSender;
 const FULL_BYTES: usize = 1 << 20;
 /// The last input may add an address for each of its jobs, and a record takes 16,384 attachments.
 const FULL_ATTACHMENTS: usize = 6000;
-pub const MAX_TRANSACTION_BYTES: usize = 6 << 20;
+const MAX_TRANSACTION_BYTES: usize = 6 << 20;
+
+/// Refuses a command whose events take so many bytes, if that is more than a transaction holds.
+pub fn check_size(event_bytes: usize) -> Result<(), Refusal> {
+    if event_bytes > MAX_TRANSACTION_BYTES {
+        let detail = format!("one command may log {MAX_TRANSACTION_BYTES} bytes");
+        return Err(refuse_with(Code::TooLarge, detail));
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 pub struct LeaderRound {

@@ -56,6 +56,7 @@ impl QueryContext {
             | Subject::CheckToken(_)
             | Subject::Checkpoint(_)
             | Subject::Receipt(_)
+            | Subject::Rehearsal(_)
             | Subject::Hosts(_)
             | Subject::Diagnostics(_)
             | Subject::Undo(_)

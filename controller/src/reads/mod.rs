@@ -6,6 +6,7 @@ mod hosts;
 pub mod pages;
 mod past;
 mod receipts;
+mod rehearsal;
 mod serve;
 mod tokens;
 mod verify;

@@ -165,6 +165,9 @@ impl<P: Platform> Controller<P> {
                 }
                 self.present(user)
             }
+            (None, Subject::Rehearsal(query)) => {
+                return self.rehearse(caller, user, std::mem::take(query), &slot).await.map(only);
+            }
             (None, Subject::Trial(spec)) => {
                 self.leader().or(Err(RequestError::Unavailable))?;
                 filter_message = self.filter_trial(&user, spec).await?;

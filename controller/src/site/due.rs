@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use muster_core::state::State;
 use muster_proto::v1::job_programs::Completion;
-use muster_proto::v1::{ProgramDue, ProgramEnded, ProgramKind};
+use muster_proto::v1::{JobPrograms, ProgramDue, ProgramEnded, ProgramKind};
 use muster_raft::Runtime;
 use muster_slurm::limits::PROGRAMS_WAITING;
 use muster_slurm::units::Attempt;
@@ -61,9 +61,20 @@ impl<P: Platform> Controller<P> {
                     biased;
                     () = handle.requests.closed() => {}
                     _ = join_all(queues) => {}
+                    never = self.warn_of_backlog() => never,
                 }
             }
             sleep(LEAD_CHECK).await;
+        }
+    }
+
+    /// Warns when the backlog reaches its limit, and again only after it has fallen to half of that.
+    async fn warn_of_backlog(&self) -> ! {
+        let waiting = |state: &State| state.programs().waiting();
+        loop {
+            self.replica.when(|state| (waiting(state) >= PROGRAMS_WAITING).then_some(())).await;
+            warn!("{PROGRAMS_WAITING} programs are waiting, so jobs that end now get none");
+            self.replica.when(|state| (waiting(state) <= PROGRAMS_WAITING / 2).then_some(())).await;
         }
     }
 
@@ -93,9 +104,6 @@ impl<P: Platform> Controller<P> {
     async fn run_batch(&self, batch: &[ProgramDue]) -> io::Result<()> {
         loop {
             let ReplicaView { state, history, .. } = self.replica.view();
-            if state.programs().waiting() >= PROGRAMS_WAITING {
-                warn!("{PROGRAMS_WAITING} programs are waiting, so jobs that end now get none");
-            }
             let batch = batch.to_vec();
             match P::Runtime::blocking(move || calls_for(&state, &history, &batch)).await.flatten()
             {
@@ -142,7 +150,8 @@ fn calls_for(state: &State, history: &HistoryIndex, batch: &[ProgramDue]) -> io:
     let attempts = batch.iter().filter_map(|due| due.attempt).map(Attempt::from);
     let jobs = attempts.map(|attempt| history.live_or_ended(state, attempt));
     let jobs = Vec::from_iter(jobs.collect::<io::Result<Vec<_>>>()?.into_iter().flatten());
-    let programs = state.config().job_programs.clone().unwrap_or_default();
+    let none = JobPrograms::default();
+    let programs = state.config().job_programs.as_ref().unwrap_or(&none);
     let call = |program: &String, variables| ProgramCall {
         program: program.clone(),
         variables,
@@ -179,8 +188,7 @@ fn calls_for(state: &State, history: &HistoryIndex, batch: &[ProgramDue]) -> io:
             let append = ProgramCall {
                 program: "tee".into(),
                 arguments: vec!["--append".into(), programs.completion_path.clone()],
-                input: String::from_iter(jobs.iter().map(|job| job_record::line(state, job)))
-                    .into(),
+                input: job_record::lines(state, &jobs).into(),
                 ..ProgramCall::default()
             };
             DueCalls { calls: vec![append], time_limit, must_succeed: true }

@@ -42,26 +42,20 @@ struct Response {
     set: JsonObject,
 }
 
+/// Whether the job will be queued, or is only tried for `--test-only`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FilterPurpose {
+    Command,
+    Trial,
+}
+
 impl<P: Platform> Controller<P> {
     pub(crate) async fn filter(
         &self,
         user: &User,
         action: &mut Action,
     ) -> Result<FilterReport, Refusal> {
-        let mut report = FilterReport::default();
-        let (has_program, has_lua) = self.filters();
-        // The boxes keep every command's future small where there is no filter.
-        let filtered = async {
-            if has_program {
-                Box::pin(self.filter_by_program(user, action, &mut report)).await?;
-            }
-            if has_lua {
-                Box::pin(self.filter_by_lua(user, action, &mut report)).await?;
-            }
-            Ok(())
-        };
-        let filtered = filtered.await;
-        finish(filtered, report)
+        self.run_filters(user, action, FilterPurpose::Command).await
     }
 
     /// Filters a job for `--test-only`, and returns the lines for the user. Such a job has no script,
@@ -71,29 +65,60 @@ impl<P: Platform> Controller<P> {
         user: &User,
         job: &mut JobSpec,
     ) -> Result<String, Refusal> {
+        let script = if job.kind() == Kind::Batch { TRIAL_SCRIPT } else { "" };
+        let payload = Some(Payload { script: script.into(), ..Payload::default() });
+        let submit = Submit { spec: Some(std::mem::take(job)), payload, ..Submit::default() };
+        // The boxes keep every query's future small.
+        let mut action = Box::new(Action::Submit(submit));
+        let report = Box::pin(self.run_filters(user, &mut action, FilterPurpose::Trial)).await?;
+        if let Action::Submit(submit) = *action {
+            *job = submit.spec.unwrap_or_default();
+        }
+        // A trial is decided with the user's own rights, so what the script granted is left out.
+        if report.verdicts.grants_priority {
+            (job.nice, job.priority) = (job.nice.max(0), None);
+        }
+        if report.verdicts.grants_admin_comment {
+            job.admin_comment.clear();
+        }
+        Ok(report.verdicts.message)
+    }
+
+    /// A refusal begins with whatever the filters said before it.
+    async fn run_filters(
+        &self,
+        user: &User,
+        action: &mut Action,
+        purpose: FilterPurpose,
+    ) -> Result<FilterReport, Refusal> {
         let mut report = FilterReport::default();
         let (has_program, has_lua) = self.filters();
+        if !has_lua {
+            // Processes may be left from a configuration that had a script.
+            self.lua.end_idle();
+        }
+        // The boxes keep every command's future small where there is no filter.
         let filtered = async {
             if has_program {
-                self.filter_job(user, job, None, &mut report).await?;
+                Box::pin(self.filter_by_program(user, action, purpose, &mut report)).await?;
             }
             if has_lua {
-                self.try_with_lua(user, job, &mut report).await?;
+                Box::pin(self.filter_by_lua(user, action, &mut report)).await?;
             }
-            Ok(())
+            Ok::<_, Refusal>(())
         };
-        let filtered = Box::pin(filtered).await;
-        Ok(finish(filtered, report)?.verdicts.message)
+        match filtered.await {
+            Ok(()) => Ok(report),
+            Err(refusal) => {
+                Err(Refusal { detail: report.verdicts.message + &refusal.detail, ..refusal })
+            }
+        }
     }
 
     /// Whether there is a `SubmitFilter`, and whether there is a `job_submit.lua`.
     fn filters(&self) -> (bool, bool) {
         let state = self.replica.state();
-        let has_lua = state.config().lua_filter.is_some();
-        if !has_lua {
-            self.lua.end_idle();
-        }
-        (!state.config().submit_filter.is_empty(), has_lua)
+        (!state.config().submit_filter.is_empty(), state.config().lua_filter.is_some())
     }
 
     async fn filter_by_lua(
@@ -118,38 +143,20 @@ impl<P: Platform> Controller<P> {
         self.lua_modify(user, page, request, report).await
     }
 
-    async fn try_with_lua(
-        &self,
-        user: &User,
-        job: &mut JobSpec,
-        report: &mut FilterReport,
-    ) -> Result<(), Refusal> {
-        let script = if job.kind() == Kind::Batch { TRIAL_SCRIPT } else { "" };
-        let payload = Some(Payload { script: script.into(), ..Payload::default() });
-        let mut submit = Submit { spec: Some(job.clone()), payload, ..Submit::default() };
-        self.lua_submit(user, &mut submit, report).await?;
-        *job = submit.spec.unwrap_or_default();
-        // A trial is decided with the user's own rights, so what the script granted is left out.
-        if report.verdicts.grants_priority {
-            (job.nice, job.priority) = (job.nice.max(0), None);
-        }
-        if report.verdicts.grants_admin_comment {
-            job.admin_comment.clear();
-        }
-        Ok(())
-    }
-
     async fn filter_by_program(
         &self,
         user: &User,
         action: &mut Action,
+        purpose: FilterPurpose,
         report: &mut FilterReport,
     ) -> Result<(), Refusal> {
         match action {
             Action::Submit(submit) => {
                 let script = submit.payload.as_ref().map(|payload| &payload.script[..]);
+                let script =
+                    (purpose == FilterPurpose::Command).then(|| script.unwrap_or_default());
                 for job in submit.spec.iter_mut().chain(&mut submit.components).take(COMPONENTS) {
-                    self.filter_job(user, job, Some(script.unwrap_or_default()), report).await?;
+                    self.filter_job(user, job, script, report).await?;
                 }
                 Ok(())
             }
@@ -267,16 +274,6 @@ impl<P: Platform> Controller<P> {
         match response.refuse {
             Some(message) => Err(refuse_with(Code::Filtered, message)),
             None => Ok(response.set),
-        }
-    }
-}
-
-/// A refusal begins with whatever the filters said before it.
-fn finish(filtered: Result<(), Refusal>, report: FilterReport) -> Result<FilterReport, Refusal> {
-    match filtered {
-        Ok(()) => Ok(report),
-        Err(refusal) => {
-            Err(Refusal { detail: report.verdicts.message + &refusal.detail, ..refusal })
         }
     }
 }

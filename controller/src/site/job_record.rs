@@ -1,5 +1,7 @@
 //! The record of an ended attempt for `JobCompType`: a line for a file, or the variables of a script.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use muster_core::facts::Job;
@@ -100,10 +102,14 @@ pub(super) fn variables(state: &State, job: &Job) -> Variables {
 }
 
 /// For `jobcomp/filetxt`. Times are in the controller's zone.
-pub(super) fn line(state: &State, job: &Job) -> String {
+pub(super) fn lines(state: &State, jobs: &[Arc<Job>]) -> String {
+    let zone = TimeZone::system();
+    jobs.iter().map(|job| line(state, job, &zone)).collect()
+}
+
+fn line(state: &State, job: &Job, zone: &TimeZone) -> String {
     let record = JobRecord::of(job);
     let spec = job.whole_spec();
-    let zone = TimeZone::system();
     let time = |time: Time| {
         let local = zone.to_datetime(Timestamp::from_millisecond(time.0).unwrap_or_default());
         local.strftime("%Y-%m-%dT%H:%M:%S").to_string()

@@ -35,6 +35,7 @@ pub(crate) use filter::{allows, set, tasks as tasks_by_array};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
 pub use jobs::components::follow_components;
 pub use jobs::ending::ended;
+pub(crate) use jobs::leaving::hasten_end;
 pub use jobs::setup::launch_if_ready;
 pub use jobs::steps::{abandon, step_must_wait};
 use jobs::{control, cron, remarks, requeue, steps, top};

@@ -183,6 +183,8 @@ impl Permission {
             Diagnostics(_) => Self::ReadQueue,
             Trial(_) => Self::Submit,
             Undo(_) => Self::SelectJobs,
+            // Each command in it then needs its own permission.
+            Rehearsal(_) => Self::ReadQueue,
             Payload(_) | StepCommands(_) | Crontab(_) => Self::SelectPayload,
         }
     }

@@ -7,6 +7,7 @@ mod jobs;
 mod log;
 mod nodes;
 mod power;
+mod rehearsal;
 mod scheduler;
 mod sessions;
 mod trust;

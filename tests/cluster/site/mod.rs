@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod administration;
 pub mod backup;
 pub mod configuration;
+pub mod dry_run;
 pub mod failover;
 pub mod filter;
 pub mod hooks;

@@ -32,6 +32,17 @@ fn sprio_sshare_and_scontrol_show_the_sites_tuning() {
         "JOBID PARTITION PRIORITY SITE TRES Weights 1 GRES/gpu=3000,CPU=10"
     );
 
+    let headings = "          JOBID PARTITION     USER  ACCOUNT   PRIORITY       SITE        AGE      ASSOC  FAIRSHARE    JOBSIZE  PARTITION    QOSNAME        QOS        NICE                 TRES";
+    assert_eq!(cluster.sh("echo .; sprio -l").lines().nth(1), Some(headings));
+    assert_eq!(
+        words("sprio -hl"),
+        format!("{job} best root root 1817 0 0 0 0 0 0 normal 0 0 cpu=250,mem=20,node=")
+    );
+    assert_eq!(
+        words("sprio -ln | sed -n 1p"),
+        "JOBID PARTITION USER ACCOUNT PRIORITY AGE ASSOC FAIRSHARE JOBSIZE PARTITION QOSNAME QOS TRES"
+    );
+
     let shares = cluster.sh("sshare -anP -o User,NormShares,EffectvUsage,FairShare,LevelFS");
     assert_eq!(
         shares,

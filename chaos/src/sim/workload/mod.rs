@@ -8,6 +8,7 @@ mod control;
 mod hostile;
 mod jobs;
 mod parallel;
+mod rehearsal;
 mod sharing;
 mod site;
 mod undo;
@@ -104,6 +105,7 @@ generators!(QUERIES: Subject {
     IssueToken, 1, |draw: &mut WorkloadInputs| TokenRequest { user: user(pick(&mut draw.rng, &USERS)).name, lifespan_s: 60 };
     CheckToken, 1, |_| TokenCheck { token: "made.up.token".into(), user: String::new() };
     Hosts, 1, |draw: &mut WorkloadInputs| muster_proto::v1::HostsQuery { tokens: draw.rng.bool() };
+    Rehearsal, 2, rehearsal::query;
     Why, 2, WorkloadInputs::job;
     Undo, 1, undo::query;
     Trial, 1, |draw| parallel::submit(draw).spec.unwrap_or_default();

@@ -6,6 +6,7 @@ pub(super) mod control;
 pub(super) mod cron;
 pub(super) mod ending;
 pub(super) mod final_state;
+pub(super) mod leaving;
 mod ports;
 pub(super) mod remarks;
 pub(super) mod requeue;

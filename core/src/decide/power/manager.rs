@@ -72,22 +72,25 @@ impl PowerManager {
         passed: Duration,
     ) -> Vec<Kind> {
         self.led_for += passed;
-        if saving(state.config()).is_none() && state.power().is_empty() {
-            return Vec::new();
-        }
-        let settings = state.config().power.clone().unwrap_or_default();
+        let defaults = PowerSaving::default();
+        let settings = state.config().power.as_ref().unwrap_or(&defaults);
         let mut due = BTreeMap::<_, Vec<_>>::new();
-        for (node, _) in state.layout().nodes() {
-            self.step(state, node)
-                .into_iter()
-                .for_each(|step| due.entry(step).or_default().push(node));
+        let check = |node| {
+            if let Some(step) = self.step(state, node) {
+                due.entry(step).or_default().push(node);
+            }
+        };
+        // Only power saving moves a node that is on and has no wish.
+        match saving(state.config()) {
+            Some(_) => state.layout().nodes().map(|(node, _)| node).for_each(check),
+            None => state.power().unsettled().for_each(check),
         }
         if let Some(idle) = due.remove(&PowerStep::SuspendIdle) {
             let mut idle = BTreeSet::from_iter(idle);
-            kept_up::exclude(state, known, &settings, &mut idle);
+            kept_up::exclude(state, known, settings, &mut idle);
             due.entry(PowerStep::Suspend).or_default().extend(idle);
         }
-        let mut round = PowerRound { state, settings: &settings, events: Vec::new(), programs: 0 };
+        let mut round = PowerRound { state, settings, events: Vec::new(), programs: 0 };
         for (step, nodes) in due {
             let rate = |given: Option<u32>, default| given.unwrap_or(default);
             let count = match step {

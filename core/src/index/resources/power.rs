@@ -2,7 +2,7 @@
 
 use imbl::{OrdMap, OrdSet};
 use muster_proto::v1::NodePower;
-use muster_proto::v1::node_power::Phase;
+use muster_proto::v1::node_power::{Phase, Wish};
 
 use super::node_position::NodePosition;
 use crate::facts::Facts;
@@ -12,6 +12,7 @@ pub struct PowerIndex {
     /// A node that has never been powered down, or asked to reboot, is left out.
     states: OrdMap<NodePosition, NodePower>,
     powered_down: OrdSet<NodePosition>,
+    unsettled: OrdSet<NodePosition>,
 }
 
 impl PowerIndex {
@@ -31,6 +32,15 @@ impl PowerIndex {
             Phase::PoweredDown => self.powered_down.insert(node),
             _ => self.powered_down.remove(&node),
         };
+        match known.is_some_and(|power| (power.phase(), power.wish()) != (Phase::On, Wish::None)) {
+            true => self.unsettled.insert(node),
+            false => self.unsettled.remove(&node),
+        };
+    }
+
+    /// The nodes that are not on, or that have a wish, in their order.
+    pub fn unsettled(&self) -> impl Iterator<Item = NodePosition> {
+        self.unsettled.iter().copied()
     }
 
     pub fn is_empty(&self) -> bool {
