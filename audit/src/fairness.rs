@@ -13,7 +13,7 @@ use muster_core::fairness::{
     AFTERMATH, AuditScope, Exception, FairnessAudit, Finding, PLACES_COMPARED, Verdict,
 };
 use muster_proto::json::Json;
-use muster_proto::v1::{Affected, AffectedJob, EventsQuery, LoggedEvent, Override};
+use muster_proto::v1::{Affected, EventsQuery, LoggedEvent, MovedJob, Override};
 use muster_slurm::syntax::{array, counted, duration};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Time};
@@ -222,7 +222,7 @@ fn override_lines(found: &Override, zone: &TimeZone) -> String {
     let Some(event) = &found.event else { return String::new() };
     let more = match found.more_events {
         0 => String::new(),
-        more => format!(" (and {} more)", counted(more, "job")),
+        more => format!(" (and {})", counted(more, "more event")),
     };
     let heading = format!(
         "#{:<5} {} {:16} {:11} {}{more}",
@@ -258,7 +258,7 @@ fn affected(side: &Affected) -> String {
         Some(place) if place as usize > PLACES_COMPARED => format!("beyond {PLACES_COMPARED}"),
         Some(place) => place.to_string(),
     };
-    let job = |AffectedJob { id, place_before, place_after, .. }: &AffectedJob| match place_before
+    let job = |MovedJob { id, place_before, place_after, .. }: &MovedJob| match place_before
         == place_after
     {
         true => format!("job {id}"),
@@ -267,7 +267,7 @@ fn affected(side: &Affected) -> String {
     let accounts = side.accounts.iter().map(|account| format!("the account {account}"));
     let who = list(accounts.chain(side.users.iter().cloned()).collect(), side.more_users);
     match (who.is_empty(), side.jobs.is_empty()) {
-        (true, _) => "nobody".into(),
+        (true, _) => "(none)".into(),
         (false, true) => who,
         (false, false) => {
             format!("{who}: {}", list(side.jobs.iter().map(job).collect(), side.more_jobs))

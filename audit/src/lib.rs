@@ -30,7 +30,7 @@ pub use job_id::{events_of_jobs, parse_job_id};
 pub use open_log::OpenLog;
 pub use period::PeriodCommand;
 pub use progress::TerminalProgress;
-pub use proofs::{LogCheckpointArgs, ReceiptArgs, print_log_key};
+pub use proofs::{LogCheckpointArgs, ReceiptArgs, print_log_key, read_key};
 pub use show::LogShowArgs;
 pub use source::{LogSource, read_events};
 pub use statement::StatementArgs;

@@ -6,8 +6,8 @@ mod events;
 mod fairness;
 mod forgery;
 mod past;
-mod receipts;
 mod private_texts;
+mod receipts;
 mod samples;
 #[path = "../support/mod.rs"]
 mod support;

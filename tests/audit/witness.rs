@@ -77,7 +77,7 @@ fn a_witness_follows_a_log_through_failures_of_either() {
     assert_ne!(site.catch_up(), first);
     assert!(!site.cluster.sh("muster witness --dir w --status").contains("ALARM"));
     let verify =
-        format!("muster receipt {job} | muster receipt verify - --key log.key --witness w/key");
+        format!("muster receipt {job} >r; muster receipt verify r --key log.key --witness w/key");
     wait_for(true, || site.cluster.run(&verify).out.contains("cosigned"));
     assert!(site.cluster.run("muster doctor").out.contains("warn  witnesses"));
 }

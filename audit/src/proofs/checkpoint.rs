@@ -12,8 +12,8 @@ use muster_controller::replica::RedbHistoryStore;
 use muster_controller::tree::{EventTree, SAVE_BYTES};
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Answer, CheckpointQuery};
-use muster_tlog::TreeCheckpoint;
 use muster_tlog::witness::{ConsistencyProof, Objection};
+use muster_tlog::{KeyRole, TreeCheckpoint};
 
 use super::files::{fault, read, read_checkpoint, read_key};
 use crate::progress::TerminalProgress;
@@ -79,7 +79,7 @@ impl LogCheckpointArgs {
 
 impl CheckpointVerifyArgs {
     async fn run(self) -> Result<(), Exit> {
-        let key = read_key(&self.key)?;
+        let key = read_key(&self.key, KeyRole::Log)?;
         let signed = read_checkpoint(&self.file)?;
         let kept = signed.verify(&key).map_err(|cause| fault(&self.file, cause))?;
         let holder = if let Some(copy) = self.source.copy()? {

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use muster_client::console::Exit;
 use muster_tlog::witness::ConsistencyProof;
-use muster_tlog::{InclusionProof, Malformed, SignedCheckpoint, VerifierKey};
+use muster_tlog::{InclusionProof, KeyRole, Malformed, SignedCheckpoint, VerifierKey};
 
 /// Enough for a receipt with a hundred cosignatures.
 const FILE_BYTES: u64 = 64 << 10;
@@ -35,8 +35,14 @@ pub fn read<T: FromStr<Err = Malformed>>(path: &Path, what: &str) -> Result<T, E
     read_text(path)?.parse().map_err(|cause| fault(path, format_args!("not {what}: {cause}")))
 }
 
-pub fn read_key(path: &Path) -> Result<VerifierKey, Exit> {
-    read(path, "what `muster log key` prints")
+pub fn read_key(path: &Path, role: KeyRole) -> Result<VerifierKey, Exit> {
+    let what = match role {
+        KeyRole::Log => "what `muster log key` prints",
+        KeyRole::Witness => "a witness's key",
+    };
+    let key: VerifierKey = read(path, what)?;
+    let other_role = || fault(path, format_args!("not {what}: it is the key of {}", key.name()));
+    if key.role() == role { Ok(key) } else { Err(other_role()) }
 }
 
 /// Reads a checkpoint, which may be the one at the end of a receipt or of a consistency proof.

@@ -6,4 +6,5 @@ mod receipt;
 mod record;
 
 pub use checkpoint::{LogCheckpointArgs, print_log_key};
+pub use files::read_key;
 pub use receipt::ReceiptArgs;

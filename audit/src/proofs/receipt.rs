@@ -13,13 +13,13 @@ use muster_core::view::receipt::LeafLines;
 use muster_proto::v1::ReceiptQuery;
 use muster_proto::v1::query::Subject;
 use muster_slurm::refusal::{Code, refuse};
-use muster_tlog::InclusionProof;
+use muster_tlog::{InclusionProof, KeyRole};
 
 use super::files::{fault, read, read_key};
 use super::record;
-use crate::PROGRAM_NAME;
 use crate::job_id::parse_job_id;
 use crate::why::attempts_query;
+use crate::{PROGRAM_NAME, log_time};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -47,6 +47,9 @@ struct ReceiptVerifyArgs {
     /// What `muster log key` printed
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
+    /// Also require the cosignature of the witness whose key is in this file. May be repeated
+    #[arg(long, value_name = "FILE")]
+    witness: Vec<PathBuf>,
 }
 
 impl ReceiptArgs {
@@ -92,13 +95,21 @@ async fn resolve(
 
 impl ReceiptVerifyArgs {
     fn run(self) -> Result<(), Exit> {
-        let key = read_key(&self.key)?;
+        let key = read_key(&self.key, KeyRole::Log)?;
         let proof: InclusionProof = read(&self.file, "a receipt")?;
         let tree = proof.verify(&proof.extra, &key).map_err(|cause| fault(&self.file, cause))?;
         let leaf = LeafLines::parse(&proof.extra).filter(|leaf| leaf.text("job").is_some());
         let leaf = leaf.ok_or_else(|| fault(&self.file, "its leaf holds no record of a job"))?;
-        let mut facts = record::facts(&leaf, &TimeZone::system());
+        let zone = TimeZone::system();
+        let mut facts = record::facts(&leaf, &zone);
         facts.push(("signed by", format!("{}, at {} leaves", tree.origin, tree.size)));
+        for file in &self.witness {
+            let witness = read_key(file, KeyRole::Witness)?;
+            let cosigned = proof.checkpoint.cosigned_at(&witness);
+            let seconds = cosigned.map_err(|cause| fault(&self.file, cause))?;
+            let time = log_time::format(seconds.cast_signed().saturating_mul(1000), &zone);
+            facts.push(("cosigned by", format!("{}, at {time}", witness.name())));
+        }
         let lines =
             facts.iter().map(|(name, value)| format!("{name:12} {}\n", visible(value.as_bytes())));
         console::print(String::from_iter(lines) + "The receipt is sound.\n")

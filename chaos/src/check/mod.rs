@@ -10,8 +10,9 @@ mod policy;
 pub mod reads;
 pub mod replay;
 mod reply;
-pub mod tree;
 mod statements;
+pub mod tree;
+mod texts;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::payload::Part;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::refusal::Code;
@@ -12,6 +13,7 @@ use muster_slurm::brief::brief;
 use super::checker::ClusterChecker;
 use super::log::{LoggedJob, LoggedStep};
 use super::tree::{check_checkpoint, check_receipt};
+use super::texts::{is_shown_as, restore_address};
 use super::{RuleResult, require};
 
 /// An attempt's number and its stage. A job's progress never decreases.
@@ -347,9 +349,12 @@ impl PendingQuery {
         let shown =
             page.events.into_iter().flat_map(|it| Some(((it.index, it.ordinal), it.event?.kind?)));
         let shown = Vec::from_iter(shown);
+        let agree = |due: &((u64, u32), Kind), shown: &((u64, u32), Kind)| {
+            due.0 == shown.0 && is_shown_as(&checker.audit, &due.1, &shown.1)
+        };
         let is_true = match checker.audit.may(self.uid, None) {
-            true => shown == due,
-            false => shown.iter().all(|event| due.contains(event)),
+            true => due.len() == shown.len() && due.iter().zip(&shown).all(|(a, b)| agree(a, b)),
+            false => shown.iter().all(|shown| due.iter().any(|due| agree(due, shown))),
         };
         require!(Reads, is_true, "the events in {ends:?} are given as {shown:?}");
         require!(Reads, page.last_index + 1 >= self.entries, "the log ends at {}", page.last_index);
@@ -397,13 +402,7 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
         let has_ended = view.end_ms.is_some();
         let is_shown = |spec: &JobSpec| {
             let mut spec = if is_brief { brief(spec) } else { spec.clone() };
-            // An answer has the address in place of its attachment, until that is erased.
-            let is_erased = checker.audit.erased.contains_key(&spec.mail_attachment);
-            let is_restored = view.spec.as_ref().is_some_and(|it| it.mail_attachment.is_empty());
-            if !spec.mail_attachment.is_empty() && (is_restored || !is_erased) {
-                spec.mail_attachment.clear();
-                spec.mail_user = super::MAIL_USER.into();
-            }
+            restore_address(&checker.audit, &mut spec, view.spec.as_ref());
             let mut remarks = logged_job.remarks.iter().filter(|_| has_ended);
             view.spec.as_ref() == Some(&spec)
                 || remarks.any(|remarks| {

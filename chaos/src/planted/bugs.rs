@@ -196,7 +196,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "mail-is-dropped-unsent",
         file: "controller/src/site/mail.rs",
-        find: "self.deliver(mail, turns).await",
-        replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(mail, turns).await }",
+        find: "self.deliver(&mail, turns).await",
+        replacement: "match mail.serial % 7 { 0 => Ok(true), _ => self.deliver(&mail, turns).await }",
     },
 ];

@@ -58,7 +58,7 @@ pub enum LogCommand {
     Key,
     /// Print a signed statement of the Merkle tree of all events, or check one that was kept
     Checkpoint(LogCheckpointArgs),
-    /// Remove the scripts and environments of jobs that have ended, from every controller and for good
+    /// Remove the scripts, environments and mail addresses of jobs that have ended, from every controller and for good
     Erase(LogEraseArgs),
 }
 

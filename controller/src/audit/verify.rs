@@ -251,9 +251,12 @@ impl CheckedReplay {
         let index = head.index;
         let ca = self.state.founded().map_or("", |it| &it.ca_certificate);
         let is_held = self.holds(head);
+        // A fork's first entry precedes its event, but already has the fork's second as its term.
+        let is_term_later = (1..=self.last.term).contains(&(head.time_ms.unsigned_abs() / 1000));
+        let has_forked = head.epoch < self.state.epoch() || is_term_later;
         match check_signature(head, ca) {
             Ok(_) if is_held => Ok(()),
-            _ if !is_held && head.epoch < self.state.epoch() => Err(lost_in_a_fork(head)),
+            _ if !is_held && has_forked => Err(lost_in_a_fork(head)),
             Ok(signer) => {
                 let signed =
                     signer.map(|name| format!(", which {name} signed,")).unwrap_or_default();

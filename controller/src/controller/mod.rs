@@ -73,7 +73,7 @@ pub struct Controller<P: Platform> {
     pub(crate) platform: P,
     pub(crate) log: Log<P::Runtime>,
     pub(crate) replica: Replica,
-    tree: SharedTree,
+    pub(crate) tree: SharedTree,
     /// The founding event that this controller would record if it led an empty log.
     pub(crate) founded: Founded,
     /// Set while the leader's loop runs on this controller.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use muster_raft::StateMachine;
-use muster_tlog::witness::ConsistencyProof;
+use muster_tlog::SignedCheckpoint;
 use tracing::warn;
 
 use super::Controller;
@@ -23,26 +23,34 @@ pub type TreeTop = (u64, Bytes);
 pub struct SharedTree {
     tree: Arc<tokio::sync::Mutex<EventTree>>,
     top: Arc<Mutex<TreeTop>>,
+    /// The last checkpoint that witnesses cosigned for this controller, with their signatures.
+    cosigned: Arc<Mutex<Option<SignedCheckpoint>>>,
 }
 
 impl SharedTree {
     pub fn new(tree: EventTree) -> Self {
-        Self { tree: Arc::new(tree.into()), top: Arc::default() }
+        Self { tree: Arc::new(tree.into()), top: Arc::default(), cosigned: Arc::default() }
     }
 
     pub fn top(&self) -> TreeTop {
         lock(&self.top).clone()
     }
+
+    pub fn cosigned(&self) -> Option<SignedCheckpoint> {
+        lock(&self.cosigned).clone()
+    }
+
+    pub fn keep_cosigned(&self, checkpoint: SignedCheckpoint) {
+        *lock(&self.cosigned) = Some(checkpoint);
+    }
 }
 
 impl<P: Platform> Controller<P> {
-    /// Signs a checkpoint of all that is committed, and proves that its tree begins with the tree of
-    /// `old_size` leaves. With an `old_size` of 0, or one that the tree has not reached, the proof has no
-    /// hashes. This takes as long as the tree needs to catch up, and is safe to cancel.
-    pub async fn consistency_proof(&self, old_size: u64) -> Result<ConsistencyProof, TreeError> {
+    /// Signs a checkpoint of all that is committed. This takes as long as the tree needs to catch up.
+    pub(crate) async fn tree_checkpoint(&self) -> Result<SignedCheckpoint, TreeError> {
         self.log.confirm_lead().await.or(Err(TreeError::NotLeader))?;
         let seed = self.platform.checkpoint_seed();
-        self.read_tree(move |tree| tree.consistency_proof(old_size, &tree.key(&seed)?)).await
+        self.read_tree(move |tree| Ok(tree.checkpoint(&tree.key(&seed)?))).await
     }
 
     /// The tops of the trees of the peers that answer.
@@ -57,12 +65,12 @@ impl<P: Platform> Controller<P> {
     /// have applied entries that the earlier epoch never committed, and not yet the fork.
     pub(crate) async fn read_tree<T: Send + 'static>(
         &self,
-        read: impl Fn(&EventTree) -> Result<T, TreeError> + Copy + Send + 'static,
+        read: impl Fn(&EventTree) -> Result<T, TreeError> + Clone + Send + 'static,
     ) -> Result<T, TreeError> {
         let end = self.replica.applied().map_or(0, |position| position.index + 1);
         let mut was_damaged = false;
         loop {
-            match self.advance_tree(end, read).await {
+            match self.advance_tree(end, read.clone()).await {
                 Ok(Some(found)) => return Ok(found),
                 Ok(None) => {}
                 Err(TreeError::Damaged(_)) if !was_damaged => was_damaged = true,
@@ -96,11 +104,13 @@ impl<P: Platform> Controller<P> {
             }
         };
         let top = self.tree.top.clone();
+        let cosigned = self.tree.cosigned.clone();
         let work = move || {
             let stepped = step(&mut tree);
             if let Err(error @ TreeError::Damaged(_)) = &stepped {
                 warn!("rebuilding, because {error}");
                 tree.discard();
+                *lock(&cosigned) = None;
             }
             *lock(&top) = (tree.size(), tree.root().0.to_vec().into());
             stepped

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use hyper::StatusCode;
 use muster_core::state::State;
 use muster_proto::v1::WitnessStatus;
-use muster_tlog::witness::{ADD_CHECKPOINT, ConsistencyProof};
+use muster_tlog::witness::ADD_CHECKPOINT;
 use muster_tlog::{NoteSignature, SignedCheckpoint};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -17,6 +17,7 @@ use tracing::{info, warn};
 use super::ControllerDaemon;
 use super::http_post::post;
 use crate::lock::lock;
+use crate::tree::EventTree;
 
 const DEFAULT_INTERVAL_S: u32 = 10;
 /// How often a controller looks whether a checkpoint is due.
@@ -121,8 +122,9 @@ impl ControllerDaemon {
         let old_size = witness.size;
         let tree = checkpoint.claimed();
         let size = tree.size;
-        let hashes = self.controller.read_tree(move |it| it.prove_prefix(old_size, size)).await?;
-        let request = ConsistencyProof { old_size, hashes, checkpoint: checkpoint.clone() };
+        let signed = checkpoint.clone();
+        let prove = move |tree: &EventTree| tree.consistency_proof(old_size, signed.clone());
+        let request = self.controller.read_tree(prove).await?;
         let url = format!("{}/{ADD_CHECKPOINT}", witness.url);
         let answer = timeout(ANSWER_TIME, post(&url, request.to_string())).await;
         let (status, text) = answer.ok().context("no answer within 5 s")??;

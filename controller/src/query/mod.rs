@@ -5,6 +5,6 @@ pub mod answer;
 pub mod context;
 pub mod recall;
 pub mod selection;
-pub mod texts;
 mod statement;
+pub mod texts;
 mod usage;

@@ -27,7 +27,8 @@ impl<P: Platform> Controller<P> {
         let seed = self.platform.checkpoint_seed();
         let sign = move |tree: &EventTree| {
             let key = tree.key(&seed)?;
-            Ok((tree.consistency_proof(old_size, &key)?.to_string(), key.verifier().to_string()))
+            let proof = tree.consistency_proof(old_size, tree.checkpoint(&key))?;
+            Ok((proof.to_string(), key.verifier().to_string()))
         };
         let (proof, log_key) = self.ask_tree(slot, sign).await?;
         Ok(Answer { proof, log_key, ..heading })
@@ -42,7 +43,9 @@ impl<P: Platform> Controller<P> {
         let heading = context.heading();
         let attempt = slot.run_blocking::<P, _>(move || visible_attempt(&context, query)).await??;
         let seed = self.platform.checkpoint_seed();
-        let prove = move |tree: &EventTree| tree.receipt(attempt, &tree.key(&seed)?);
+        let cosigned = self.tree.cosigned();
+        let prove =
+            move |tree: &EventTree| tree.receipt(attempt, &tree.key(&seed)?, cosigned.as_ref());
         Ok(Answer { proof: self.ask_tree(slot, prove).await?.to_string(), ..heading })
     }
 
@@ -50,7 +53,7 @@ impl<P: Platform> Controller<P> {
     async fn ask_tree<T: Send + 'static>(
         &self,
         slot: &CallSlot,
-        read: impl Fn(&EventTree) -> Result<T, TreeError> + Copy + Send + 'static,
+        read: impl Fn(&EventTree) -> Result<T, TreeError> + Clone + Send + 'static,
     ) -> Result<T, RequestError> {
         let cause = match slot.serve(timeout(PATIENCE, self.read_tree(read))).await {
             Ok(Ok(found)) => return Ok(found),

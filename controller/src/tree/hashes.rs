@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use muster_tlog::TreeCheckpoint;
 use muster_tlog::tree::{self, EMPTY_HASH, HASH_SIZE, Hash, HashReader, node_hash};
 
 use super::TreeError;
@@ -101,15 +102,22 @@ impl TreeHashes {
         self.rows = self.rows.pop_last().into_iter().collect();
     }
 
-    pub fn prove_leaf(&self, index: u64, leaf: Hash) -> Result<Vec<Hash>, TreeError> {
-        let proof = tree::prove_record(self.size, index, self).map_err(TreeError::damaged)?;
-        let checked = tree::check_record(&proof, self.size, self.root(), index, leaf);
+    /// Proves a leaf under `top`, which is this tree or an earlier one.
+    pub fn prove_leaf(
+        &self,
+        index: u64,
+        leaf: Hash,
+        top: &TreeCheckpoint,
+    ) -> Result<Vec<Hash>, TreeError> {
+        let proof = tree::prove_record(top.size, index, self).map_err(TreeError::damaged)?;
+        let checked = tree::check_record(&proof, top.size, top.root, index, leaf);
         checked.map(|()| proof).map_err(TreeError::damaged)
     }
 
-    pub fn prove_prefix(&self, size: u64) -> Result<Vec<Hash>, TreeError> {
-        let proof = tree::prove_tree(self.size, size, self).map_err(TreeError::damaged)?;
-        let checked = tree::check_tree(&proof, self.size, self.root(), size, self.root_at(size)?);
+    /// Proves that `top` begins with the tree of `size` leaves.
+    pub fn prove_prefix(&self, size: u64, top: &TreeCheckpoint) -> Result<Vec<Hash>, TreeError> {
+        let proof = tree::prove_tree(top.size, size, self).map_err(TreeError::damaged)?;
+        let checked = tree::check_tree(&proof, top.size, top.root, size, self.root_at(size)?);
         checked.map(|()| proof).map_err(TreeError::damaged)
     }
 }

@@ -18,7 +18,7 @@ use muster_raft::{Committed, Position};
 use muster_slurm::units::{Attempt, JobId};
 use muster_tlog::tree::{Hash, record_hash};
 use muster_tlog::witness::ConsistencyProof;
-use muster_tlog::{InclusionProof, KeyRole, SigningKey, TreeCheckpoint, origin};
+use muster_tlog::{InclusionProof, KeyRole, SignedCheckpoint, SigningKey, TreeCheckpoint, origin};
 use prost::Message;
 use tracing::warn;
 
@@ -279,30 +279,33 @@ impl EventTree {
         Ok(SigningKey::from_seed(&name, KeyRole::Log, seed).expect("an origin is a key's name"))
     }
 
-    fn checkpoint(&self, key: &SigningKey) -> TreeCheckpoint {
-        TreeCheckpoint {
-            origin: key.verifier().name().into(),
-            size: self.size(),
-            root: self.root(),
-        }
+    pub fn checkpoint(&self, key: &SigningKey) -> SignedCheckpoint {
+        let origin = key.verifier().name().into();
+        TreeCheckpoint { origin, size: self.size(), root: self.root() }.sign(key)
     }
 
-    /// Signs a checkpoint. The proof has no hashes if the tree never had `old_size` leaves.
+    /// Proves that one of this tree's checkpoints extends the tree of `old_size` leaves. The proof has no
+    /// hashes if the checkpoint is no larger.
     pub fn consistency_proof(
         &self,
         old_size: u64,
-        key: &SigningKey,
+        checkpoint: SignedCheckpoint,
     ) -> Result<ConsistencyProof, TreeError> {
-        let hashes = match (1..self.size()).contains(&old_size) {
-            true => self.hashes.prove_prefix(old_size)?,
+        let hashes = match (1..checkpoint.claimed().size).contains(&old_size) {
+            true => self.hashes.prove_prefix(old_size, checkpoint.claimed())?,
             false => Vec::new(),
         };
-        Ok(ConsistencyProof { old_size, hashes, checkpoint: self.checkpoint(key).sign(key) })
+        Ok(ConsistencyProof { old_size, hashes, checkpoint })
     }
 
-    /// Signs a checkpoint, and proves an attempt's latest record under it. The tree must have followed
-    /// the entry that began the attempt.
-    pub fn receipt(&self, attempt: Attempt, key: &SigningKey) -> Result<InclusionProof, TreeError> {
+    /// Proves an attempt's latest record: under `cosigned` if that covers it, and else under a new
+    /// checkpoint. The tree must have followed the entry that began the attempt.
+    pub fn receipt(
+        &self,
+        attempt: Attempt,
+        key: &SigningKey,
+        cosigned: Option<&SignedCheckpoint>,
+    ) -> Result<InclusionProof, TreeError> {
         let row_key = record_key(attempt);
         let row = match self.records.get(&row_key) {
             Some(row) => Some(row.clone()),
@@ -310,8 +313,10 @@ impl EventTree {
         };
         let RecordRow { index, leaf } = decode_row(attempt.job, row)?;
         let extra = leaf.text().into_bytes();
-        let hashes = self.hashes.prove_leaf(index, record_hash(&extra))?;
-        Ok(InclusionProof { extra, index, hashes, checkpoint: self.checkpoint(key).sign(key) })
+        let cosigned = cosigned.filter(|cosigned| index < cosigned.claimed().size);
+        let checkpoint = cosigned.cloned().unwrap_or_else(|| self.checkpoint(key));
+        let hashes = self.hashes.prove_leaf(index, record_hash(&extra), checkpoint.claimed())?;
+        Ok(InclusionProof { extra, index, hashes, checkpoint })
     }
 }
 

@@ -70,7 +70,7 @@ fn submitted(job: u64, spec: JobSpec) -> Vec<Kind> {
 
 fn receipt(tree: &EventTree, attempt: Attempt) -> InclusionProof {
     let key = tree.key(&SEED).unwrap();
-    let proof = tree.receipt(attempt, &key).unwrap();
+    let proof = tree.receipt(attempt, &key, None).unwrap();
     proof.verify(&proof.extra, key.verifier()).unwrap();
     proof
 }
@@ -132,8 +132,8 @@ fn a_tree_resumes_from_its_store_unless_the_log_is_another() {
     assert_eq!(receipt(&resumed, FIRST), receipt(&whole, FIRST));
 
     let key = whole.key(&SEED).unwrap();
-    let proof = resumed.consistency_proof(half.size(), &key).unwrap();
-    assert_eq!(proof.extends(Some(&half.checkpoint(&key))), Ok(()));
+    let proof = resumed.consistency_proof(half.size(), resumed.checkpoint(&key)).unwrap();
+    assert_eq!(proof.extends(Some(half.checkpoint(&key).claimed())), Ok(()));
 
     let other = sample(1);
     assert_eq!(grown(&store, 2000, &other).root(), in_memory(&other).1.root());
@@ -149,7 +149,7 @@ fn a_rewritten_row_is_never_signed_for() {
         let mut row = store.get(&key).unwrap().unwrap();
         row[20] ^= 1;
         store.write(Vec::new(), &|_| (key.clone(), row.clone())).unwrap();
-        let refused = tree.receipt(FIRST, &tree.key(&SEED).unwrap());
+        let refused = tree.receipt(FIRST, &tree.key(&SEED).unwrap(), None);
         assert!(matches!(refused, Err(TreeError::Damaged(_))), "{refused:?}");
         assert_eq!(tree.root(), in_memory(&log).1.root());
     }

@@ -58,15 +58,18 @@ impl FairnessAudit {
         let Some(event) = logged.event.as_ref().and_then(|it| it.kind.as_ref()) else {
             return Ok(Vec::new());
         };
-        let now = Time(logged.time_ms);
         // Slurm made a shadow's starts, by rules and for reasons that the log does not have.
-        let judges = scope.judges_starts && !state.is_shadow();
+        if state.is_shadow() {
+            unseen.clear();
+            return Ok(Vec::new());
+        }
+        let now = Time(logged.time_ms);
         overrides.end_request_before(&logged, state, scope);
-        if judges {
+        if scope.judges_starts {
             judge.remember(state, &logged, scope);
         }
         state.advance(now);
-        let exceptions = match judges {
+        let exceptions = match scope.judges_starts {
             true => judge.follow(state, &logged, event, scope, overrides.favours()),
             false => Vec::new(),
         };

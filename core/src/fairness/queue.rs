@@ -1,6 +1,7 @@
 //! The order of the queue. It is stated here a second time, so that a fault in the scheduler's own
 //! statement of it shows.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -48,8 +49,8 @@ impl Waiting {
         rank: GroupRank,
     ) -> Self {
         let job = match group.variant.job(queued) {
-            std::borrow::Cow::Borrowed(_) => queued.clone(),
-            std::borrow::Cow::Owned(variant) => Arc::new(variant),
+            Cow::Borrowed(_) => queued.clone(),
+            Cow::Owned(variant) => Arc::new(variant),
         };
         let spec = &job.spec;
         let since = priorities.accruing_since(state, queued, rank.since);

@@ -64,14 +64,14 @@ impl World {
     fn attribute(&mut self, index: usize, first: usize, uid: u32) {
         let id = [first, index].map(|part| (part as u64).to_be_bytes()).concat().into();
         let request = Request { caller: Some(caller(uid)), id, ..Request::default() };
-        self.log[index].transactions[0].origin = Some(Origin::Request(request));
+        self.batches[index].transactions[0].origin = Some(Origin::Request(request));
     }
 
     /// Sends a command with all its pages, and returns the index of its first.
     fn command(&mut self, uid: u32, mut action: Action) -> u64 {
-        let first = self.log.len();
+        let first = self.batches.len();
         loop {
-            let index = self.log.len();
+            let index = self.batches.len();
             let result = self.ask(uid, action.clone()).unwrap();
             self.attribute(index, first, uid);
             match (result, &mut action) {
@@ -86,7 +86,7 @@ impl World {
 
     fn batches(&self) -> impl DoubleEndedIterator<Item = (u64, Batch)> {
         let id = |index: usize| BatchId { term: 1, sequence: index as u64 };
-        self.log.iter().enumerate().map(move |(index, batch)| {
+        self.batches.iter().enumerate().map(move |(index, batch)| {
             let after = index.checked_sub(1).map(id);
             (index as u64, Batch { id: Some(id(index)), after, ..batch.clone() })
         })
@@ -117,7 +117,7 @@ impl World {
         let decision = decide::command(&self.state, &past, &user(uid), Action::Undo(page), attach);
         let decision = decision.map_err(|refusal| refusal.code())?;
         assert!(gauge.read() <= SLICE, "a page costs {:?}", gauge.read());
-        let index = self.log.len();
+        let index = self.batches.len();
         self.happen(decision.events);
         self.attribute(index, index, uid);
         let reply::Result::Undoing(rest) = decision.result else { panic!("{:?}", decision.result) };
@@ -128,7 +128,7 @@ impl World {
         let (PreparedUndo { mut trace, steps, .. }, plan) = self.plan(uid, Some(index))?;
         let mut rest = plan.undo.unwrap();
         while rest.steps > 0 {
-            let followed = self.log.len();
+            let followed = self.batches.len();
             let prepared =
                 PreparedUndo { trace: trace.clone(), steps: steps.clone(), is_at_console: true };
             rest = self.undo_page(uid, prepared, rest).unwrap();
@@ -200,7 +200,7 @@ fn a_task_that_leaves_a_restored_array_counts_its_own_restarts() {
     world.undo(OWNER, index).unwrap();
     for task in [1, 2].map(|task| world.task(array, task)) {
         assert_eq!(world.state.job(task).unwrap().restarts(), 0);
-        world.report("n1", world.unit(task, None), ended_as(outcome::Kind::Lost));
+        world.finish(task, ended_as(outcome::Kind::Lost));
         assert_eq!(world.state.job(task).unwrap().restarts(), 1);
     }
 }
@@ -273,7 +273,7 @@ fn a_cancelled_job_keeps_its_payload_for_an_hour_and_needs_it() {
     let job = world.submit("");
     let mut copy = world.state.clone();
     let index = world.command(OWNER, cancel(only(job)));
-    let events = world.log[index as usize].transactions[0].events.clone();
+    let events = world.batches[index as usize].transactions[0].events.clone();
     let ended = copy.transact(&Transaction { origin: None, events }).unwrap();
     assert_eq!(kept_after_end(&ended[0]).as_secs(), 3600);
 
@@ -290,7 +290,7 @@ fn a_command_of_many_pages_is_undone_whole_and_in_pages() {
     let earlier = world.command(OWNER, cancel(only(spared)));
     let filter = JobFilter { names: vec!["many".into()], ..JobFilter::default() };
     let first = world.command(OWNER, cancel(Some(filter)));
-    let last = world.log.len() as u64 - 1;
+    let last = world.batches.len() as u64 - 1;
     assert!(earlier < first && first < last);
     let plan = world.undo(OWNER, last).unwrap();
     assert_eq!(
@@ -423,7 +423,7 @@ fn deleted_accounts_come_back_with_their_ids_limits_and_decayed_usage() {
             .unwrap();
         let job = world.submit("n=2");
         world.wait(100);
-        world.finish(job, exited(0));
+        world.finish(job, Outcome { end_ms: world.state.now().0, ..exited(0) });
         world
     });
     let index = delete_lab(&mut world);

@@ -40,7 +40,7 @@ pub struct World {
     /// Who asked for the next transaction.
     caller: Option<Caller>,
     /// Every transaction so far, each as a batch of its own.
-    pub log: Vec<Batch>,
+    pub batches: Vec<Batch>,
     /// The last ended attempt of each job.
     ended: BTreeMap<JobId, Job>,
     imported: BTreeMap<JobId, Vec<Arc<Job>>>,
@@ -166,7 +166,7 @@ impl World {
             starts_jobs: true,
             log: Vec::new(),
             caller: None,
-            log: Vec::new(),
+            batches: Vec::new(),
             ended: BTreeMap::new(),
             imported: BTreeMap::new(),
         };
@@ -261,7 +261,7 @@ impl World {
         }));
         let ended = self.state.transact(&transaction).unwrap();
         let (time_ms, transactions) = (self.state.now().0, vec![transaction.clone()]);
-        self.log.push(Batch { time_ms, transactions, ..Batch::default() });
+        self.batches.push(Batch { time_ms, transactions, ..Batch::default() });
         let mail = muster_core::decide::mail::called_for(&self.state, &transaction.events, &ended);
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
         let mut asked = decide::programs::called_for(&self.state, &transaction.events, &ended);

@@ -60,6 +60,8 @@ pub fn of_job(spec: &JobSpec) -> RecordFields {
         sizings: _,
         is_drawn_in: _,
         former_mail_attachments: _,
+        undone_attempts: _,
+        undone_part: _,
     } = spec;
     let path = |path: &[u8]| String::from_utf8_lossy(path).into_owned();
     let signal = warning.map(|it| {

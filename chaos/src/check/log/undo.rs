@@ -70,7 +70,12 @@ impl LogModel {
         require!(Erasure, logged_job.lost == [false; 3], "job {job} comes back after an erasure");
 
         let spec = revived.spec.clone().unwrap_or_default();
-        let asked = |spec: &JobSpec| JobSpec { undone_attempts: 0, undone_part: 0, ..spec.clone() };
+        let asked = |spec: &JobSpec| JobSpec {
+            association: 0,
+            undone_attempts: 0,
+            undone_part: 0,
+            ..spec.clone()
+        };
         let awaited = |dependency: &Option<Dependency>| {
             let some = dependency.as_ref().filter(|it| !it.conditions.is_empty());
             some.map(|it| (it.any, it.conditions.clone()))

@@ -1,13 +1,14 @@
 //! Works out who gained by an override and who waited, from the queue before and after it and from the jobs
 //! that start next.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::r#override::Kind as OverrideKind;
 use muster_proto::v1::{
-    Affected, AffectedJob, Allocation, LoggedEvent, NextStart, Override, Reservation,
+    Affected, Allocation, LoggedEvent, MovedJob, NextStart, Override, Reservation,
 };
 use muster_slurm::units::{JobId, Time};
 
@@ -77,9 +78,9 @@ impl OverrideEffect {
         for shift in &shifts {
             let [before, after] = [shift.before, shift.after].map(|it| it.unwrap_or(usize::MAX));
             match after.cmp(&before) {
-                std::cmp::Ordering::Less => effect.gained.add_shift(shift),
-                std::cmp::Ordering::Greater => effect.waited.add_shift(shift),
-                std::cmp::Ordering::Equal => {}
+                Ordering::Less => effect.gained.add_shift(shift),
+                Ordering::Greater => effect.waited.add_shift(shift),
+                Ordering::Equal => {}
             }
         }
         targets.iter().for_each(|job| effect.add_target(job, after, &shifts));
@@ -195,7 +196,7 @@ impl Side {
             let NamedJob { id, user } = (&**job).into();
             let [place_before, place_after] =
                 places.map(|place| Some(place?.min(PLACES_COMPARED + 1) as u32));
-            AffectedJob { id, user, place_before, place_after }
+            MovedJob { id, user, place_before, place_after }
         });
         Affected {
             jobs: named.collect(),

@@ -81,6 +81,9 @@ pub fn classify(
         | Kind::RequestRefused(_)
         | Kind::PayloadRead(_)
         | Kind::TokenIssued(_)
+        | Kind::PeriodClosed(_)
+        | Kind::Undone(_)
+        | Kind::JobAgeRestored(_)
         | Kind::OwnerKeyMade(_)
         | Kind::Erased(_) => return None,
     };
@@ -106,6 +109,7 @@ fn of_update(state: &State, job: &Job, new: &JobSpec, is_of_another: bool) -> Op
         new.time_limit_minutes > old.time_limit_minutes && !is_untimed(new) && !is_owners_choice;
     of_turn(old, new, is_of_another)
         .or((is_moved && is_of_another).then_some(OverrideKind::Move))
+        .or((is_of_another && new.begin_ms > old.begin_ms).then_some(OverrideKind::Hold))
         .or(is_extended.then_some(OverrideKind::TimeLimit))
 }
 

@@ -98,7 +98,11 @@ impl OverrideFinder {
         } else if let Kind::JobEnded(ended) = event
             && !ended.requeue
         {
-            self.favours.remove(&JobId(ended.attempt.unwrap_or_default().job));
+            // The cancellation of a pending job may be undone, and its overrides then count again.
+            let job = state.job(JobId(ended.attempt.unwrap_or_default().job));
+            if let Some(job) = job.filter(|job| !job.is_pending()) {
+                self.favours.remove(&job.id());
+            }
         } else if let Kind::TasksSplit(split) = event {
             let inherited = self.favours.get(&JobId(split.from)).cloned();
             self.favours.extend(inherited.map(|favour| (JobId(split.job), favour)));
@@ -107,7 +111,7 @@ impl OverrideFinder {
                 let events = Vec::from_iter(logged.event.clone());
                 request.before.transact(&Transaction { origin: None, events })?;
             }
-        } else if let Some(caller) = logged.caller.as_ref().filter(|_| !state.is_shadow()) {
+        } else if let Some(caller) = &logged.caller {
             self.follow_request(state, logged, event, caller);
         }
         Ok(())

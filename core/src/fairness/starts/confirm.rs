@@ -2,6 +2,7 @@
 //!
 //! A plan is made on a snapshot, and acted on for a few seconds. A costly plan stands for longer, and passes
 //! go around its bookings. A pass over a long queue pauses, and goes on in a later state without going back.
+//! Any pass may pause as it begins, if commands have filled the round.
 
 use std::collections::BTreeMap;
 
@@ -45,12 +46,13 @@ impl Hindsight {
             let is_any_moment = may_pause || proof == Proof::Delayed;
             let moments = self.recent.moments(now, if is_any_moment { MEMORY } else { SLACK });
             // A change of the configuration voids all that the scheduler had worked out.
-            let mut moments = moments.filter(|it| std::ptr::eq(it.config(), state.config()));
-            !is_any_moment && proof == Proof::OutOfTurn
-                || moments.all(|moment| {
-                    !is_any_moment && !may_plan(&moment, start)
-                        || prove(&moment, start, passed, rigour).is_some()
-                })
+            moments.filter(|it| std::ptr::eq(it.config(), state.config())).all(|moment| {
+                if is_any_moment || proof == Proof::TookItsPlace && may_plan(&moment, start) {
+                    prove(&moment, start, passed, rigour).is_some()
+                } else {
+                    !start.is_queued_in(&moment) || is_in_line(&moment, start, passed)
+                }
+            })
         };
         let was_in_line = self.round.as_ref().is_none_or(|round| is_in_line(round, start, passed));
         (was_in_line && always(suspicion, Rigour::Alone)).then_some(())?;

@@ -104,7 +104,9 @@ pub fn records_after<E>(
         }
         Kind::JobImported(it) => JobRecord::imported(it),
         Kind::JobRevived(it) => {
-            let new = JobRecord::new(it.attempt.unwrap_or_default(), &it.owner, &it.spec, now_ms);
+            let submit_ms = it.restored.as_ref().map_or(now_ms, |restored| restored.submit_ms);
+            let new =
+                JobRecord::new(it.attempt.unwrap_or_default(), &it.owner, &it.spec, submit_ms);
             JobRecord { tasks: it.tasks.as_ref().map(recorded), ..new }.after(&of(it.attempt)?)
         }
         Kind::TasksSplit(it) => return Ok(last(JobId(it.from))?.split(it).into()),
@@ -160,6 +162,9 @@ pub fn records_after<E>(
         | Kind::ProgramEnded(_)
         | Kind::CrontabSet(_)
         | Kind::TokenIssued(_)
+        | Kind::PeriodClosed(_)
+        | Kind::Undone(_)
+        | Kind::JobAgeRestored(_)
         | Kind::JobAccruing(_)
         | Kind::JobRemarked(_)
         | Kind::JobHeld(_)

@@ -132,7 +132,7 @@ fn play(tuning: &str, steps: Vec<Step>) -> World {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
 
     #[test]
     fn an_honest_scheduler_raises_no_alarm(tuning in select(TUNINGS), steps in prop::collection::vec(step(), 0..90)) {

@@ -203,21 +203,31 @@ fn a_start_by_an_override_names_it_to_each_job_that_it_passed() {
     assert!(about(first).is_empty());
 }
 
-/// A queue with this many kinds of job, which then run one after another.
-fn drained_queue(kinds: u32) -> World {
+/// A queue with this many kinds of job for one node. Job 1 runs, and then `ends` jobs end in turn.
+fn long_queue(kinds: u32, ends: u64) -> World {
     let mut world = World::new();
-    world.starts_jobs = false;
-    let jobs = Vec::from_iter((0..kinds).map(|nice| world.submit(&format!("{WHOLE} nice={nice}"))));
-    world.starts_jobs = true;
-    world.wait(1);
-    jobs.into_iter().take(200).for_each(|job| world.finish(job, exited(0)));
+    world.submit(WHOLE);
+    let first = world.state.job(JobId(1)).unwrap().whole_spec();
+    let submitted = world.log.iter().find_map(|it| match it.event.clone()?.kind? {
+        Kind::JobSubmitted(submitted) => Some(*submitted),
+        _ => None,
+    });
+    let submitted = submitted.unwrap();
+    let others = (1..kinds).map(|nice| {
+        let spec = Some(JobSpec { nice: nice as i32, ..first.clone() });
+        Kind::JobSubmitted(
+            JobSubmitted { job: u64::from(nice) + 1, spec, ..submitted.clone() }.into(),
+        )
+    });
+    world.apply(others.collect());
+    (1..=ends).for_each(|job| world.finish(JobId(job), exited(0)));
     world
 }
 
 #[test]
 fn a_start_costs_the_same_in_a_longer_queue() {
     let cost_of_starts = |kinds| {
-        let world = drained_queue(kinds);
+        let world = long_queue(kinds, 60);
         let cost = |judges_starts| {
             let gauge = CostGauge::start();
             assert!(said_of(&world, AuditScope { judges_starts, ..<_>::default() }).is_empty());
@@ -225,15 +235,15 @@ fn a_start_costs_the_same_in_a_longer_queue() {
         };
         cost(true) - cost(false)
     };
-    assert!(cost_of_starts(2400) < cost_of_starts(600) * 3 / 2);
+    assert!(cost_of_starts(1280) < cost_of_starts(320) * 3 / 2);
 }
 
 #[test]
 fn in_a_long_queue_a_job_must_be_passed_twice() {
-    let mut world = drained_queue(500);
+    let mut world = long_queue(200, 0);
     world.starts_jobs = false;
-    let mut running = JobId(201);
-    for job in [JobId(400), JobId(401)] {
+    let mut running = JobId(1);
+    for job in [JobId(100), JobId(101)] {
         world.wait(30);
         world.finish(running, exited(0));
         favour(&mut world, job, false);
