@@ -31,7 +31,7 @@ pub struct WitnessArgs {
     #[arg(long, value_name = "FILE", required_unless_present = "status")]
     key: Vec<PathBuf>,
     /// The IP address and port
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:6830")]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:6831")]
     listen: SocketAddr,
     #[command(flatten)]
     tls: TlsArgs,

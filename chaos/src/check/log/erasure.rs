@@ -81,7 +81,9 @@ impl LogModel {
         if erased.cause() == Cause::MinJobAge {
             self.check_expiry(&gone)?;
         }
-        let is_by_age = erased.owner.is_none() && erased.cause() != Cause::AllEnvironments;
+        // Format 1 has no undo, and does not record the cause of an erasure.
+        let is_by_age =
+            self.format > 1 && erased.owner.is_none() && erased.cause() != Cause::AllEnvironments;
         for (id, logged_job) in &mut self.jobs {
             let of_steps = logged_job.last().steps.values().flat_map(|step| &step.attachments);
             let is_needed =
