@@ -5,6 +5,9 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Nothing: an_address_is_used_and_shown_and_is_in_no_copy,
     Nothing: a_refusal_is_read_on_the_cluster_and_is_in_no_copy,
+    Nothing: a_refused_update_that_a_filter_amended_is_in_no_copy,
+    Nothing: texts_are_erased_by_age_once_no_job_needs_them,
+    Root: an_address_that_an_operator_gave_is_erased_with_the_owners,
 }
 
 /// Lists the words that begin with `hush` in these files of the cluster.
@@ -64,4 +67,33 @@ fn a_refusal_is_read_on_the_cluster_and_is_in_no_copy() {
     cluster.sh("muster log erase --user $(id -u); muster log verify");
     wait_for("", || found(&cluster, "ctl*/attachments"));
     assert!(!cluster.sh("muster log show --json").contains("hush"));
+}
+
+fn a_refused_update_that_a_filter_amended_is_in_no_copy() {
+    let filter = r#"cat >/dev/null; echo '{"set": {"partitions": ["none"]}}'"#;
+    let cluster = Cluster::with_program("SubmitFilter", filter, "");
+    assert_eq!(cluster.run("scontrol update JobId=1 Partition=hushpar").code, 1);
+    assert!(cluster.sh("muster log show -k request_refused").contains("update_jobs of job 1"));
+    assert_eq!(found(&cluster, "*/log */derived"), "");
+}
+
+fn texts_are_erased_by_age_once_no_job_needs_them() {
+    let cluster = Cluster::with_program("MailProg", "echo $3 >>mail", "ScriptRetention=0:01");
+    cluster.sh("sbatch -H --mail-type=END --mail-user=hushjob@lab.invalid --wrap true");
+    assert_eq!(cluster.run("sbatch -p hushpar --wrap true").code, 1);
+    wait_for("hushjob", || found(&cluster, "ctl*/attachments"));
+    cluster.sh("scontrol release 1; muster wait 1");
+    wait_for("", || found(&cluster, "ctl*/attachments"));
+    assert_eq!(cluster.sh("cat mail"), "hushjob@lab.invalid");
+}
+
+fn an_address_that_an_operator_gave_is_erased_with_the_owners() {
+    const OWNER: u32 = 65534;
+    let filter = r#"case $(cat) in *hushold*) echo '{"set": {"mail_user": "hushnew"}}';; esac"#;
+    let cluster = Cluster::with_program("SubmitFilter", filter, "");
+    assert_eq!(cluster.run_as(OWNER, "sbatch -H --wrap true").code, 0);
+    cluster.sh("scontrol update JobId=1 MailUser=hushold; scancel 1");
+    wait_for("hushnew hushold", || found(&cluster, "ctl*/attachments"));
+    cluster.sh(&format!("muster log erase --user {OWNER}"));
+    wait_for("", || found(&cluster, "ctl*/attachments"));
 }

@@ -1,6 +1,6 @@
 //! Takes the [private texts](muster_slurm::private_texts) out of a transaction before it is logged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_core::state::State;
 use muster_proto::v1::event::Kind;
@@ -21,6 +21,13 @@ impl LeaderState {
             Some(Origin::Caller(caller)) => (uid(Some(caller)), None),
             Some(Origin::Node(_)) | None => return,
         };
+        let kinds = events.iter().flat_map(|event| &event.kind);
+        let split_from = BTreeMap::from_iter(kinds.clone().filter_map(|event| match event {
+            Kind::TasksSplit(split) => Some((split.job, split.from)),
+            _ => None,
+        }));
+        let owners =
+            BTreeSet::from_iter(kinds.filter_map(|it| job_owner(&self.state, it, &split_from)));
         let mut attached = BTreeMap::new();
         let mut withhold = |owner: Uid, message: &mut dyn HasPrivateTexts| {
             let name = private_texts::withhold(message, |texts| {
@@ -30,18 +37,20 @@ impl LeaderState {
             Some(name)
         };
 
-        // What a submit filter says to a request with an address may quote that address.
+        // What a submit filter says to a request with an address may quote that address. So it
+        // belongs to the jobs' owner, if they have only one.
+        let subject = owners.first().copied().filter(|_| owners.len() == 1).unwrap_or(caller);
         let mut of_request = Vec::new();
         if let Some(Request { reply, amendments, .. }) = request.as_deref_mut() {
-            of_request.extend(amendments.iter_mut().filter_map(|it| withhold(caller, it)));
-            let reply = reply.as_mut().and_then(private_texts::of_reply);
-            of_request.extend(reply.and_then(|reply| withhold(caller, reply)));
-        }
-        let mut split_from = BTreeMap::new();
-        for event in events.iter_mut().flat_map(|event| &mut event.kind) {
-            if let Kind::TasksSplit(split) = event {
-                split_from.insert(split.job, split.from);
+            // With no event, every job was refused or unchanged, and amendments quote what was typed.
+            if events.is_empty() {
+                amendments.clear();
             }
+            of_request.extend(amendments.iter_mut().filter_map(|it| withhold(subject, it)));
+            let reply = reply.as_mut().and_then(private_texts::of_reply);
+            of_request.extend(reply.and_then(|reply| withhold(subject, reply)));
+        }
+        for event in events.iter_mut().flat_map(|event| &mut event.kind) {
             let owner = job_owner(&self.state, event, &split_from).unwrap_or(caller);
             if private_texts::of_event(event).and_then(|texts| withhold(owner, texts)).is_some()
                 && let Some(spec) = private_texts::spec_of(event)

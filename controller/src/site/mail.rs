@@ -126,7 +126,9 @@ fn write(
             ControlFlow::Continue(())
         })?,
     }
-    let addresses = match private_texts::name(&mail.address) {
+    // A mail that was queued in format 1 names no address, and its job's may have been withheld since.
+    let of_job = || private_texts::name(&job.as_ref()?.spec.mail_attachment);
+    let addresses = match private_texts::name(&mail.address).or_else(of_job) {
         Some(name) => texts.try_read(name)?.map(|texts| texts.concat()),
         None => job.as_ref().map(|job| job.spec.mail_user.clone()),
     };
