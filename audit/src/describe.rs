@@ -57,9 +57,12 @@ fn with_changes(logged: &LoggedEvent, zone: &TimeZone) -> String {
     let is_founding = (first.entity(), first.action()) == (Entity::Cluster, Action::Add);
     match logged.event.as_ref().and_then(|event| event.kind.as_ref()) {
         Some(Kind::Configured(_)) if is_founding => what(logged, zone),
-        Some(Kind::JobRemarked(_)) => what(logged, zone),
         Some(
-            Kind::JobUpdated(_) | Kind::NodesPowered(_) | Kind::NodeChanged(_) | Kind::JobHeld(_),
+            Kind::JobUpdated(_)
+            | Kind::JobRemarked(_)
+            | Kind::NodesPowered(_)
+            | Kind::NodeChanged(_)
+            | Kind::JobHeld(_),
         ) if first.fields.is_empty() && logged.changes.len() == 1 => what(logged, zone),
         Some(Kind::NodeChanged(_) | Kind::JobHeld(_) | Kind::Unreserved(_)) => {
             format!("{}; {}", what(logged, zone), describe_changes::fields(first, zone))
@@ -426,7 +429,12 @@ fn request(spec: Option<&JobSpec>) -> String {
         limit(spec.time_limit_minutes())
     );
     let rest = counts.chain(memory).chain(asked.gpus.as_ref().map(gres::format_request));
-    Vec::from_iter([head].into_iter().chain(rest)).join(" ")
+    let favours = [
+        spec.priority.map(|priority| format!("priority={priority}")),
+        (spec.nice != 0).then(|| format!("nice={}", spec.nice)),
+        (!spec.reservation.is_empty()).then(|| format!("reservation={}", spec.reservation)),
+    ];
+    Vec::from_iter([head].into_iter().chain(rest).chain(favours.into_iter().flatten())).join(" ")
 }
 
 fn dependency_suffix(dependency: Option<&Dependency>) -> String {

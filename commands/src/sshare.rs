@@ -9,7 +9,7 @@ use muster_client::{BlockingClient, console};
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Association, ClusterQuery, DirectoryQuery, ShareView};
-use muster_slurm::associations::{Associations, ROOT, parent_account};
+use muster_slurm::associations::{Associations, ROOT};
 
 use crate::accounting::association_tree::{depths, tree};
 use crate::accounting::columns::{AccountingColumns, ColumnOptions};
@@ -29,9 +29,6 @@ const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairSha
 pub(crate) struct SshareRow<'a> {
     association: &'a Association,
     share: &'a ShareView,
-    /// The normalised shares. Under `Fairshare=parent`, they are those of the nearest account that
-    /// has shares of its own.
-    shares_billionths: u64,
     cluster: &'a str,
     /// The cluster's generic resources and licences.
     site_tres: &'a [String],
@@ -57,7 +54,7 @@ pub(crate) static FIELDS: &[(&str, i32, SshareGetter)] = &[
         _ if row.is_top() && row.has_fair_tree || row.association.shares.is_none() => BLANK,
         level => level.map_or("inf".into(), fraction),
     }),
-    ("NormShares", 11, |row| fraction(row.shares_billionths)),
+    ("NormShares", 11, |row| fraction(row.share.shares_billionths)),
     ("NormUsage", 11, |row| if row.is_top() { BLANK } else { fraction(row.share.cluster_usage_billionths) }),
     ("Partition", 12, |row| (&row.association.partition).into()),
     ("RawShares", 10, |row| match row.association.shares {
@@ -240,15 +237,9 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             columns.headings(page)?;
         }
         listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
-            let sharing = directory.lineage(association).find(|it| it.shares.is_some());
-            let sharing = sharing
-                .filter(|it| !has_fair_tree || !parent_account(it).is_empty())
-                .and_then(|it| shares.get(&it.id));
-            let shares_billionths = sharing.map_or(0, |it| it.shares_billionths);
             let row = SshareRow {
                 association,
                 share: shares[&association.id],
-                shares_billionths,
                 cluster,
                 site_tres: &site_tres,
                 indent,

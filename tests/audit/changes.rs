@@ -7,6 +7,7 @@ use crate::{offline, sample};
 
 crate::tests! {
     Nothing: changes_are_told_and_filtered_alike_by_a_cluster_and_a_copy,
+    Nothing: a_requeued_arrays_programs_belong_to_their_own_tasks,
     Nothing: a_log_of_format_1_tells_its_changes,
     Root: earlier_values_are_private_where_the_records_are,
 }
@@ -28,7 +29,9 @@ fn changes_are_told_and_filtered_alike_by_a_cluster_and_a_copy() {
         scontrol update ReservationName=r Users+=nobody
         sbatch -H -t 5 -a 1-4 --wrap true; scontrol update JobId=1 Priority=999999
         scontrol update JobId=1_3 TimeLimit=7; scontrol update JobId=1_[1-2,4] Partition=spare
-        scontrol update JobId=1 ArrayTaskThrottle=2; scancel 1");
+        scontrol update JobId=1 ArrayTaskThrottle=2; scancel 1
+        job=$(sbatch --parsable -H --nice=-5 --comment=one --wrap true); scancel $job
+        for word in two three; do sacctmgr -i modify job where JobId=$job set Comment=$word; done");
     let show = |options: &str| cluster.sh(&format!("muster log show {options}"));
     let copied = |options: &str| show(&format!("--from $MUSTER_DIR/ctl1 {options}"));
     wait_for(show("--json"), || copied("--json"));
@@ -65,6 +68,11 @@ fn changes_are_told_and_filtered_alike_by_a_cluster_and_a_copy() {
     assert_eq!(told("--partition spare -k job_submitted"), "");
     assert!(cluster.sh("muster why 1_3").contains("Priority (null) -> 999999"));
 
+    assert!(told("-k job_submitted").ends_with(" nice=-5"));
+    let remarks = told("--qos normal -k job_remarked");
+    let fields = Vec::from_iter(remarks.lines().map(|line| line.split_once(": ").unwrap().1));
+    assert_eq!(fields, ["Comment one -> two", "Comment two -> three"]);
+
     let event: Value = serde_json::from_str(&show("--json --qos long | sed -n 2p")).unwrap();
     let priority = json!({"name": "Priority", "before": "10", "after": "99999"});
     assert_eq!(event["changes"][0]["fields"][0], priority);
@@ -74,6 +82,18 @@ fn changes_are_told_and_filtered_alike_by_a_cluster_and_a_copy() {
             cluster.sh(&format!("muster at {source} '{when}' scontrol show config | grep MaxArr"))
         };
         assert!(size(&format!("#{before}")).ends_with("= 1001") && size("end").ends_with("= 77"));
+    }
+}
+
+fn a_requeued_arrays_programs_belong_to_their_own_tasks() {
+    let cluster = Cluster::with_settings("EpilogSlurmctld=/bin/true");
+    cluster.sh("sbatch -H -a 1-2 --wrap true; scancel 1; muster undo --last --yes
+        scontrol release 1; muster wait 1");
+    for source in ["", "--from $MUSTER_DIR/ctl1"] {
+        for task in [1, 2] {
+            let count = format!("muster log show {source} -j 1_{task} -k program_due | wc -l");
+            wait_for("1".to_owned(), || cluster.sh(&count));
+        }
     }
 }
 

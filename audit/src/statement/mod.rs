@@ -27,7 +27,7 @@ pub struct StatementArgs {
     /// Only this user's lines
     #[arg(long, short)]
     user: Option<String>,
-    /// The period's first second [default: the end of the last closed period, or else 1970]
+    /// The period's first second [default: the start of the closed or open period that --end is in]
     #[arg(long, short = 'S', value_name = "TIME", value_parser = log_time::since)]
     start: Option<i64>,
     /// The first second after the period [default: the next second]

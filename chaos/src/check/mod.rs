@@ -11,8 +11,8 @@ pub mod reads;
 pub mod replay;
 mod reply;
 mod statements;
-pub mod tree;
 mod texts;
+pub mod tree;
 
 /// A rule that must hold whatever goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,8 +12,8 @@ use muster_slurm::brief::brief;
 
 use super::checker::ClusterChecker;
 use super::log::{LoggedJob, LoggedStep};
-use super::tree::{check_checkpoint, check_receipt};
 use super::texts::{is_shown_as, restore_address};
+use super::tree::{check_checkpoint, check_receipt};
 use super::{RuleResult, require};
 
 /// An attempt's number and its stage. A job's progress never decreases.

@@ -103,7 +103,7 @@ impl CachedLogCopy {
         let moment =
             Moment { index: first.checked_sub(1), time_ms: Some(choice.window.since.0 - 1) };
         let (reader, snapshot) = self.before(moment)?;
-        Ok(EventReader::new(reader, snapshot.state, choice))
+        Ok(EventReader::new(self.copy.clone(), reader, snapshot.state, choice))
     }
 
     fn before(&self, moment: Moment) -> io::Result<(LogReader, ReplicaSnapshot<IndexedFacts>)> {

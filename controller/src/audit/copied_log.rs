@@ -15,6 +15,7 @@ use muster_proto::v1::LoggedEvent;
 use muster_raft::{AttachmentPacks, Committed, LogReader, StoreError};
 use muster_slurm::units::{Attempt, Time};
 
+use super::remarked_jobs::{RemarkedJobs, remarks_in};
 use crate::replica::{batch, unfit};
 
 /// The folders of a log's segments and, if they are there, of its attachments.
@@ -50,7 +51,7 @@ impl CopiedLog {
     /// Reads events from the start of the log, and so needs no cache.
     pub fn events(&self, choice: EventMatcher) -> io::Result<EventReader> {
         let reader = self.reader().map_err(io::Error::other)?;
-        Ok(EventReader::new(reader, IndexedFacts::from(Facts::default()), choice))
+        Ok(EventReader::new(self.clone(), reader, IndexedFacts::from(Facts::default()), choice))
     }
 }
 
@@ -70,17 +71,26 @@ impl ReadProgress {
 
 /// Iterates over a log's entries, and yields the chosen events of each.
 pub struct EventReader {
+    copy: CopiedLog,
     reader: LogReader,
     progress: ReadProgress,
     state: IndexedFacts,
     choice: EventMatcher,
     indexes: RangeInclusive<u64>,
+    /// Read at the first remark that may be chosen.
+    remarked: Option<RemarkedJobs>,
 }
 
 impl EventReader {
     /// `state` must be the state before the reader's next entry.
-    pub(super) fn new(reader: LogReader, state: IndexedFacts, choice: EventMatcher) -> Self {
-        Self { progress: ReadProgress::new(&reader), reader, state, choice, indexes: 0..=u64::MAX }
+    pub(super) fn new(
+        copy: CopiedLog,
+        reader: LogReader,
+        state: IndexedFacts,
+        choice: EventMatcher,
+    ) -> Self {
+        let progress = ReadProgress::new(&reader);
+        Self { copy, progress, reader, state, choice, indexes: 0..=u64::MAX, remarked: None }
     }
 
     /// Keeps only the events of these entries.
@@ -105,14 +115,19 @@ impl EventReader {
         {
             return Ok(Vec::new());
         }
+        if self.remarked.is_none()
+            && remarks_in(&batch).next().is_some()
+            && self.choice.may_pick(&batch)
+        {
+            let open = || self.copy.reader().map_err(io::Error::other);
+            self.remarked = Some(RemarkedJobs::read(open)?);
+        }
+        let remarked = self.remarked.as_ref();
         let ended = BTreeMap::from_iter(ended.into_iter().map(|job| (job.attempt, Arc::new(job))));
-        // An array's throttle may be changed after the job with its id has ended.
         let find = |wanted: Attempt| {
-            let live = || {
-                state
-                    .job(wanted.job)
-                    .or_else(|| state.job(state.array_parts().parts(wanted.job).next()?))
-            };
+            let live = || state.job(wanted.job);
+            // An array's throttle may be changed after the job with its id has ended.
+            let other_part = || state.job(state.array_parts().parts(wanted.job).next()?);
             let any = || {
                 ended
                     .range(wanted..)
@@ -120,11 +135,20 @@ impl EventReader {
                     .filter(|(attempt, _)| attempt.job == wanted.job)
                     .map(|(_, job)| job)
             };
-            let job = ended.get(&wanted).or_else(live).or_else(any);
+            let long_ended = || remarked.and_then(|it| it.attempts(wanted.job).first());
+            let job = ended
+                .get(&wanted)
+                .or_else(live)
+                .or_else(any)
+                .or_else(long_ended)
+                .or_else(other_part);
             io::Result::Ok(job.map(|job| Arc::new(AttemptSummary::from(&**job))))
         };
         let mut all = annotate(entry.position.index, batch, find)?;
         add_replaced(&mut all, replaced);
+        if let Some(remarked) = remarked {
+            all.iter_mut().for_each(|event| remarked.complete(event));
+        }
         Ok(all.iter().filter_map(|it| self.choice.pick(it, AnnotatedEvent::with_changes)).collect())
     }
 }

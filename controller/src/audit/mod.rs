@@ -6,6 +6,7 @@
 mod archive;
 mod attachments;
 mod copied_log;
+mod remarked_jobs;
 mod verify;
 
 pub use archive::{ArchiveMoment, CachedLogCopy};

@@ -200,6 +200,11 @@ impl<R: Runtime> EventPager<R> {
         };
         let mut events = annotate(index, batch, find)?;
         add_replaced(&mut events, history.replaced_by(index)?);
+        for event in &mut events {
+            if let Some((job, number)) = event.remark() {
+                event.add_remarked(&history.attempts(job)?, history.remarks_on(job, number)?);
+            }
+        }
         let events: Arc<[_]> = events.into();
         lock(&self.event_cache).insert(index, events.clone());
         Ok(events)

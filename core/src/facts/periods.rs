@@ -37,6 +37,12 @@ impl ClosedPeriods {
             ..self.0.partition_point(|(since, _)| *since < span.until)
     }
 
+    /// The start of the period, closed or open, that has the last moment before `end`.
+    pub fn start_before(&self, end: Time) -> Time {
+        let begun = &self.0[..self.0.partition_point(|(since, _)| *since < end)];
+        begun.last().map_or(Time(0), |&(since, until)| if until < end { until } else { since })
+    }
+
     /// Whether an attempt from `start` to `end` counts in a closed period.
     pub fn cover(&self, start: Time, end: Time) -> bool {
         self.span().is_some_and(|span| start < span.until && span.since <= end)
@@ -104,5 +110,7 @@ mod tests {
             [0..0, 0..1, 0..2]
         );
         assert!(overlapping(100, 200).is_empty());
+        let starts = [10, 15, 20, 100, 101].map(|end| closed.start_before(Time(end * 1000)).0);
+        assert_eq!(starts, [0, 10_000, 10_000, 20_000, 100_000]);
     }
 }

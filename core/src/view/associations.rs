@@ -71,6 +71,7 @@ impl PrivacyFilter<'_> {
     }
 
     pub fn shares(&self, now: Time) -> Vec<ShareView> {
+        let directory = self.state.directory();
         let tree = fair_shares(self.state, now);
         let minutes = self.minutes(now);
         let all = tree.values().map(|entry| entry.usage).max().unwrap_or(0);
@@ -78,10 +79,14 @@ impl PrivacyFilter<'_> {
         let seen = tree.iter().filter(|(id, _)| own.as_ref().is_none_or(|own| own.contains(id)));
         let views = seen.map(|(id, entry)| {
             let [used, running] = minutes.get(id).cloned().unwrap_or_default();
+            // `Fairshare=parent` shows the shares of the nearest account that has its own.
+            let mut lineage =
+                directory.association(*id).into_iter().flat_map(|it| directory.lineage(it));
+            let sharing = lineage.find(|it| it.shares.is_some()).and_then(|it| tree.get(&it.id));
             ShareView {
                 association: *id,
                 raw_usage: narrow(entry.usage / 1000),
-                shares_billionths: narrow(entry.shares),
+                shares_billionths: narrow(sharing.unwrap_or(entry).shares),
                 cluster_usage_billionths: narrow(
                     (entry.usage * BILLION).checked_div(all).unwrap_or(0),
                 ),

@@ -88,6 +88,14 @@ fn sshare_picks_users_as_slurm_does() {
         .map(|options| cluster.sh(&format!("sshare -nPU -o user {options}")));
     assert_eq!(users, ["root", "root\nu1", "root\nu1", "u1"]);
     assert!(cluster.sh("sshare -nPU -o grptresraw").ends_with(",pages=0,gres/gpu=0"));
+
+    // Each form gives `Fairshare=parent` the shares of its account: 3 beside two users with 1 each.
+    cluster.sh("sacctmgr -i add account lab fairshare=3
+        sacctmgr -i add user u2 account=lab fairshare=parent");
+    assert_eq!(cluster.sh("sshare -nPU -u u2 -o NormShares"), "0.600000");
+    let json: serde_json::Value =
+        serde_json::from_str(&cluster.sh("sshare -U -u u2 --json")).unwrap();
+    assert_eq!(json["shares"]["shares"][0]["shares_normalized"]["number"], 0.6);
 }
 
 fn partitions_show_their_policy_and_their_cost() {

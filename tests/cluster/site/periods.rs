@@ -97,6 +97,7 @@ fn a_closed_period_stands_and_a_restore_from_before_it_is_a_fork() {
     assert_eq!(cluster.sh("muster period list --json").lines().count(), 1);
     let statement = format!("muster statement -A science {JANUARY}");
     let closed = cluster.sh(&format!("{statement} | tee kept"));
+    assert_eq!(cluster.sh("muster statement -A science --end 2020-02-01T00:00:00Z"), closed);
 
     assert!(import(&cluster, 103, "nobody", 1000).contains("has a correction for 1 job"));
     cluster.sh(&format!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{
-    Batch, JobScope, JobTag, LoggedEvent, Replaced, ReplacedByEntry, Tasks, User,
+    Batch, Event, JobRemarks, JobScope, JobTag, LoggedEvent, Replaced, ReplacedByEntry, Tasks, User,
 };
 use muster_slurm::units::{Attempt, JobId};
 
@@ -33,6 +33,33 @@ impl AnnotatedEvent {
     pub fn with_changes(&self) -> LoggedEvent {
         let changes = self.kind().map(|kind| changes(kind, self.replaced.as_deref()));
         LoggedEvent { changes: changes.unwrap_or_default(), ..self.logged.clone() }
+    }
+
+    /// For a remark on an ended job: that job, and how many remarks on any job came before.
+    pub fn remark(&self) -> Option<(JobId, u64)> {
+        let Kind::JobRemarked(remarks) = self.kind()? else { return None };
+        Some((JobId(remarks.job), self.replaced.as_ref()?.remarks))
+    }
+
+    /// Gives a remark what it replaced. `attempts` are its job's ended ones, and `earlier` is what the
+    /// remarks before it had set.
+    pub fn add_remarked(&mut self, attempts: &[Arc<Job>], earlier: JobRemarks) {
+        let Some(replaced) = &mut self.replaced else { return };
+        let ended =
+            attempts.iter().filter(|job| job.end().is_some_and(|it| it.serial < replaced.endings));
+        let Some(job) = ended.max_by_key(|job| job.sequence()) else { return };
+        let or_own = |remark: Option<String>, own: &str| remark.or_else(|| Some(own.to_owned()));
+        let exit_code = job.run().map_or(0, |run| run.derived_exit().0);
+        let record = JobRemarks {
+            job: job.id().0,
+            comment: or_own(earlier.comment, &job.spec.comment),
+            extra: or_own(earlier.extra, &job.spec.extra),
+            derived_exit_code: earlier.derived_exit_code.or(Some(exit_code)),
+            admin_comment: or_own(earlier.admin_comment, &job.spec.admin_comment),
+            system_comment: or_own(earlier.system_comment, ""),
+            wckey: or_own(earlier.wckey, &job.spec.wckey),
+        };
+        replaced.earlier = vec![Event { kind: Some(Kind::JobRemarked(record)) }];
     }
 
     /// Where the event's job belonged at the time. An update has one scope from before and one from
@@ -98,7 +125,8 @@ pub fn annotate<E>(
             else {
                 continue;
             };
-            let (mut tag, job) = identify(subject, &mut find)?;
+            let told_of = event.kind.as_ref().and_then(attempt_told_of);
+            let (mut tag, job) = identify(subject, told_of, &mut find)?;
             if let Some((tag, kind)) = tag.as_mut().zip(event.kind.as_ref()) {
                 let latest = job.as_ref().and_then(|job| job.scope.tasks.as_ref());
                 tag.tasks = tasks(kind, latest);
@@ -143,8 +171,20 @@ fn tasks(event: &Kind, latest: Option<&Tasks>) -> Option<Tasks> {
     Some(Tasks { array: latest?.array, ranges: ranges.clone() })
 }
 
+/// The attempt that a mail or a site's program is about. An array's tasks differ between attempts.
+fn attempt_told_of(event: &Kind) -> Option<u32> {
+    let attempt = match event {
+        Kind::ProgramDue(it) => it.attempt,
+        Kind::MilestonePassed(it) => it.attempt,
+        Kind::MailDue(it) => it.attempt,
+        _ => None,
+    };
+    attempt.map(|id| id.attempt)
+}
+
 fn identify<E>(
     subject: EventSubject,
+    told_of: Option<u32>,
     find: &mut impl FnMut(Attempt) -> Result<Option<Arc<AttemptSummary>>, E>,
 ) -> Result<(Option<JobTag>, Option<Arc<AttemptSummary>>), E> {
     let (id, number) = match subject {
@@ -158,7 +198,7 @@ fn identify<E>(
         EventSubject::Run(id) => id.map_or((0, None), |id| (id.job, Some(id.attempt))),
         EventSubject::Unit(id) => id.map_or((0, None), |id| (id.job, Some(id.attempt))),
     };
-    let job = find(Attempt { job: JobId(id), number: number.unwrap_or(0) })?;
+    let job = find(Attempt { job: JobId(id), number: number.or(told_of).unwrap_or(0) })?;
     let run = job.as_ref().filter(|job| Some(job.number) == number);
     let tag = JobTag {
         id,

@@ -20,12 +20,6 @@ const MOST_BYTES: usize = 256 << 10;
 
 /// All that an event changed. `replaced` is what [`replaced_by`](super::replaced_by) gave for it.
 pub fn changes(event: &Kind, replaced: Option<&Replaced>) -> Vec<Change> {
-    if let Kind::JobRemarked(remarks) = event {
-        let fields = job::of_remarks(remarks).into_iter();
-        let fields =
-            fields.map(|(key, after)| FieldChange { name: key.into(), before: None, after });
-        return vec![set(Entity::Job, remarks.job, fields.collect())];
-    }
     let Some(Replaced { earlier, raw_usages, .. }) = replaced else { return Vec::new() };
     if earlier.is_empty() {
         return compared(None, event, raw_usages);
@@ -70,6 +64,11 @@ fn compared(old: Option<&Kind>, new: &Kind, raw_usages: &[u64]) -> Vec<Change> {
         (Some(Kind::JobUpdated(old)), Kind::JobUpdated(new)) => {
             let [before, after] =
                 [old, new].map(|it| it.spec.as_ref().map(job::of_job).unwrap_or_default());
+            set(Entity::Job, new.job, differing(&before, &after))
+        }
+        (Some(Kind::JobRemarked(old)), Kind::JobRemarked(new)) => {
+            let [mut before, after] = [old, new].map(job::of_remarks);
+            before.retain(|(key, _)| after.iter().any(|(remarked, _)| remarked == key));
             set(Entity::Job, new.job, differing(&before, &after))
         }
         (Some(Kind::JobHeld(old)), Kind::JobHeld(new)) => {

@@ -87,6 +87,9 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
             let old = JobUpdated { job: new.job, spec, ..JobUpdated::default() };
             of_job(Some(Kind::JobUpdated(old.into())))?
         }
+        Kind::JobRemarked(_) => {
+            Replaced { remarks: facts.remarks(), endings: facts.endings(), ..Replaced::default() }
+        }
         // A job that still waits may yet be split, or moved to another account or partition.
         Kind::JobAccruing(_) | Kind::MilestonePassed(_) | Kind::MailDue(_) => {
             job.filter(|job| job.is_pending() && job.task_count() <= TASKS_NOTED)?;
@@ -125,7 +128,6 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
         | Kind::Stopping(_)
         | Kind::ShareEnded(_)
         | Kind::JobEnded(_)
-        | Kind::JobRemarked(_)
         | Kind::StepStarted(_)
         | Kind::StepEnded(_)
         | Kind::RequestRefused(_)

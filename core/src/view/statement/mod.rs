@@ -104,10 +104,11 @@ fn heading(
         }
         user = own;
     }
-    let span = privacy.state.closed_periods().span();
+    let closed = privacy.state.closed_periods();
+    let span = closed.span();
     let open_since_ms = span.map(|span| span.until.0);
-    let start_ms = start_ms.or(open_since_ms).unwrap_or(0);
     let end_ms = end_ms.unwrap_or((present.now().0 / 1000 + 1).saturating_mul(1000));
+    let start_ms = start_ms.unwrap_or_else(|| closed.start_before(Time(end_ms)).0);
     let wanted = Period { since: Time(start_ms), until: Time(end_ms) };
     wanted.check().map_err(|cause| refuse_with(Code::InvalidTime, cause))?;
     Ok(Statement {
