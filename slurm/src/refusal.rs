@@ -137,7 +137,7 @@ pub fn message(code: Code) -> &'static str {
         Code::DirectoryChanged => "The accounts were changed by somebody else meanwhile",
         Code::InvalidEdit => "Invalid change to the accounts",
         Code::InUseByJobs => "Job(s) active, cancel job(s) before remove",
-        Code::Erased => "The job's script or environment has been erased",
+        Code::Erased => "The job's script, environment or mail address has been erased",
         Code::NotEnded => "Job has not ended",
         Code::CannotUndo => "Cannot undo",
         Code::NoSuchMoment => "The log does not reach that moment",

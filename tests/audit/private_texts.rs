@@ -8,6 +8,7 @@ crate::tests! {
     Nothing: a_refused_update_that_a_filter_amended_is_in_no_copy,
     Nothing: texts_are_erased_by_age_once_no_job_needs_them,
     Root: an_address_that_an_operator_gave_is_erased_with_the_owners,
+    Nothing: an_undo_brings_back_no_job_whose_address_is_erased,
 }
 
 /// Lists the words that begin with `hush` in these files of the cluster.
@@ -96,4 +97,15 @@ fn an_address_that_an_operator_gave_is_erased_with_the_owners() {
     wait_for("hushnew hushold", || found(&cluster, "ctl*/attachments"));
     cluster.sh(&format!("muster log erase --user {OWNER}"));
     wait_for("", || found(&cluster, "ctl*/attachments"));
+}
+
+fn an_undo_brings_back_no_job_whose_address_is_erased() {
+    let cluster = Cluster::start();
+    cluster.sh("for twin in 1 2; do sbatch -H --mail-type=BEGIN --wrap true; done");
+    cluster.sh("scontrol update JobId=1 MailUser=ann@lab.example; scancel 1");
+    let index = cluster.sh("muster log show -k job_ended | cut -d' ' -f1");
+    cluster.run("muster log erase --job 1");
+    let undone = cluster.run(&format!("muster undo '{index}' --yes"));
+    assert!(format!("{undone:?}").contains("mail address has been erased"), "{undone:?}");
+    assert!(cluster.account("1", "State").starts_with("CANCELLED"));
 }

@@ -335,6 +335,16 @@ fn last_means_the_latest_change_and_passes_over_only_submissions() {
 }
 
 #[test]
+fn a_job_gains_no_age_by_being_cancelled_for_long() {
+    let mut world = stalled("");
+    let job = world.submit("");
+    let index = world.command(OWNER, cancel(only(job)));
+    world.wait(3601);
+    assert!(world.undo(OWNER, index).unwrap().losses[0].contains("age"));
+    assert_eq!(world.view(job).eligible_ms, Some(world.state.now().0));
+}
+
+#[test]
 fn a_hold_is_undone_to_the_earlier_hold_and_age() {
     let mut world = stalled("");
     let [free, _] = ["", "hold"].map(|words| world.submit(words));

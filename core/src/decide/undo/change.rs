@@ -18,6 +18,9 @@ use crate::state::State;
 
 /// The longest time between two requests of one command. A client gives up sooner.
 const PAGE_GAP: Duration = Duration::from_mins(5);
+/// After a later undo, a job's age begins anew. Otherwise a job could be held or cancelled for a week,
+/// and then claim to have waited all that time.
+const AGE_KEPT_FOR: Duration = Duration::from_hours(1);
 /// How many of an entry's commands a refusal offers.
 const CHOICES: usize = 8;
 
@@ -218,6 +221,10 @@ impl LoggedChange {
             }
         }
         Ok(change)
+    }
+
+    pub(super) fn keeps_age(&self, state: &State) -> bool {
+        state.now() <= self.time + AGE_KEPT_FOR
     }
 
     pub(super) fn is_by(&self, user: &User) -> bool {

@@ -1,7 +1,6 @@
 //! Undoes a hold or a release: each job gets back the kind of hold that it had, and its age.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use imbl::OrdMap;
 use muster_proto::v1::event::Kind;
@@ -20,10 +19,6 @@ use crate::decide::select::CommandContext;
 use crate::facts::{ApplyError, Facts, FactsChange, Job};
 use crate::policy::access::{Permission, permit};
 use crate::policy::privacy::PrivacyFilter;
-
-/// A later undo leaves the job's age as a release would. Otherwise a job could be held for a week,
-/// and then claim to have waited all that time.
-const AGE_KEPT_FOR: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 struct HeldJob {
@@ -116,7 +111,7 @@ impl<'a> HoldReverser<'a> {
                 Ok(_) => {
                     reversed.push(*id);
                     report.step(|| step_line(&describe(&privacy, job), job.hold));
-                    if job.is_pending() && job.hold == Hold::None && !self.keeps_age() {
+                    if job.is_pending() && job.hold == Hold::None && !self.change.keeps_age(state) {
                         report.lose(&privacy, job, "its age, since the hold is over an hour old");
                     }
                 }
@@ -135,10 +130,6 @@ impl<'a> HoldReverser<'a> {
     pub fn step(&mut self, id: JobId) -> Result<Vec<Kind>, Refusal> {
         let trace = self.trace;
         trace.0.get(&id).and_then(|held| self.reverse(held).ok()).ok_or_else(refuse_as_changed)
-    }
-
-    fn keeps_age(&self) -> bool {
-        self.context.state.now() <= self.change.time + AGE_KEPT_FOR
     }
 
     /// `job_submit.lua` judges each hold and release, and is not asked about an undo. So where there
@@ -169,7 +160,7 @@ impl<'a> HoldReverser<'a> {
         let mut events = vec![held(job, before.hold)];
         let is_same_wait = before.is_pending()
             && (job.attempt, job.spec.begin_ms) == (before.attempt, before.spec.begin_ms);
-        if is_same_wait && before.eligible.is_some() && self.keeps_age() {
+        if is_same_wait && before.eligible.is_some() && self.change.keeps_age(state) {
             let age = self.places.age(state, job, before.eligible, *accruing);
             events.push(Kind::JobAgeRestored(age));
         }

@@ -105,6 +105,9 @@ impl<'a> JobRestorer<'a> {
                 report.lose(&privacy, &cancelled.job, cause);
             }
         }
+        if !restored.is_empty() && !self.change.keeps_age(state) {
+            report.note("the jobs' age, since the cancellation is over an hour old");
+        }
         if trace.was_announced && !restored.is_empty() {
             report.note("mail and completion records that have told of the cancellation");
         }
@@ -148,7 +151,13 @@ impl<'a> JobRestorer<'a> {
         let mut events = Vec::new();
         for (cancelled, mut revived) in jobs.iter().zip(admitted) {
             let CancelledJob { job, accruing, .. } = cancelled;
-            let age = self.places.age(self.context.state, job, job.eligible, *accruing);
+            let state = self.context.state;
+            let age = match self.change.keeps_age(state) {
+                true => self.places.age(state, job, job.eligible, *accruing),
+                false => {
+                    self.places.age(state, job, job.eligible.map(|it| it.max(state.now())), None)
+                }
+            };
             revived.restored.iter_mut().for_each(|restored| restored.age = Some(age));
             events.push(Event { kind: Some(Kind::JobRevived(revived.into())) });
         }
@@ -188,7 +197,7 @@ impl<'a> JobRestorer<'a> {
             return Err(Obstacle::lost("the srun or salloc that waited for it has gone"));
         }
         if self.trace.is_erased(job) {
-            return Err(Obstacle::lost("its script or environment has been erased"));
+            return Err(Obstacle::lost("its script, environment or mail address has been erased"));
         }
         if let Some(started) = self.trace.started.get(&job.submitted_id()) {
             let CommandContext { state, user, .. } = self.context;

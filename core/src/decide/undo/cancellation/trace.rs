@@ -8,6 +8,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{JobEnded, Refusal, Tally, User};
 use muster_slurm::cost::{Work, charge};
+use muster_slurm::private_texts;
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::syntax::dependency;
 use muster_slurm::tasks::TaskSet;
@@ -61,6 +62,10 @@ pub(in crate::decide::undo) struct CancellationTrace {
 
 fn tasks_of(job: &Job) -> TaskSet {
     job.part.as_ref().map_or_else(|| TaskSet::of(0), |part| part.tasks.clone())
+}
+
+fn needed_attachments(job: &Job) -> impl Iterator<Item = AttachmentName> {
+    job.payload.all().into_iter().chain(private_texts::name(&job.spec.mail_attachment))
 }
 
 impl CancellationTrace {
@@ -150,7 +155,7 @@ impl CancellationTrace {
         self.broken.extend(job.first_component());
         let first = self.names.entry((job.uid(), job.labels.name().into())).or_insert(id);
         *first = id.min(*first);
-        job.payload.all().into_iter().for_each(|name| _ = self.erasures.entry(name).or_default());
+        needed_attachments(&job).for_each(|name| _ = self.erasures.entry(name).or_default());
         self.requeued.remove(&job.id());
         self.waiting.insert(job.id(), Arc::new(CancelledJob { job, ..cancelled }));
     }
@@ -212,10 +217,10 @@ impl CancellationTrace {
         self.outcomes.get(&id)?.as_deref().cloned()
     }
 
-    /// Whether a part of the ended job's payload has been erased since its end.
+    /// Whether an attachment that the ended job needs has been erased since its end.
     pub(super) fn is_erased(&self, job: &Job) -> bool {
-        let endings = job.payload.all().map(|name| self.erasures.get(&name).copied().unwrap_or(0));
-        job.end().is_some_and(|end| endings.iter().any(|endings| end.serial < *endings))
+        let mut erasures = needed_attachments(job).filter_map(|name| self.erasures.get(&name));
+        job.end().is_some_and(|end| erasures.any(|endings| end.serial < *endings))
     }
 
     /// Refuses as `Busy` if `state` has started a job that may be a dependent, and that start is
