@@ -439,11 +439,21 @@ fn shows(view: &StepView, step: &LoggedStep) -> bool {
 
 /// Checks that a query gets the same answer when it is repeated as of its own moment. Pending reasons
 /// and forecasts may differ, since they come from heartbeats and plans.
-pub fn check_repeated_query(then: &Answer, again: &Answer) -> RuleResult {
-    let logged = |answer: &Answer| {
-        let plain =
-            |job: &JobView| JobView { reason: String::new(), forecast: None, ..job.clone() };
-        Answer { jobs: answer.jobs.iter().map(plain).collect(), ..answer.clone() }
+/// A mail address that has been erased since is gone from the past too.
+pub fn check_repeated_query(checker: &ClusterChecker, then: &Answer, again: &Answer) -> RuleResult {
+    let plain = |job: &JobView| {
+        let mut job = JobView { reason: String::new(), forecast: None, ..job.clone() };
+        let is_erased =
+            |spec: &&mut JobSpec| checker.audit.erased.contains_key(&spec.mail_attachment);
+        if let Some(spec) = job.spec.as_mut().filter(is_erased) {
+            spec.mail_attachment.clear();
+            spec.mail_user = super::MAIL_USER.into();
+        }
+        job
+    };
+    let logged = |answer: &Answer| Answer {
+        jobs: answer.jobs.iter().map(plain).collect(),
+        ..answer.clone()
     };
     require!(Reads, logged(then) == logged(again), "{then:?} is recalled as {again:?}");
     Ok(())

@@ -124,13 +124,22 @@ impl Sim {
         for (uid, subject, then) in memories {
             let at = Some(Moment { index: Some(then.index), time_ms: Some(then.now_ms) });
             let again = self.query(uid, Query { subject: Some(subject), at }).await;
-            self.judge(check_repeated_query(&then, &again.unwrap_or_default()));
+            self.judge(check_repeated_query(&self.checker(), &then, &again.unwrap_or_default()));
             self.count("seen: past answers checked", 1);
         }
     }
 
+    /// A user whose host has gone meanwhile, as by power saving, asks once more from another.
     async fn query(self: &Arc<Self>, uid: u32, query: Query) -> Option<Answer> {
         let node = self.some_host();
+        let answer = self.query_from(node, uid, query.clone()).await;
+        if answer.is_some() || lock(&self.machines[node]).agent.is_some() {
+            return answer;
+        }
+        self.query_from(self.some_host(), uid, query).await
+    }
+
+    async fn query_from(self: &Arc<Self>, node: usize, uid: u32, query: Query) -> Option<Answer> {
         let send = move |leader: Arc<Controller>| async move {
             let caller = caller(uid, node);
             let mut pages = leader.read(caller, query).await?;

@@ -16,7 +16,7 @@ fn shipped(name: &str) -> String {
 }
 
 fn prometheus_scrapes_every_metric_that_the_rules_and_the_dashboard_use() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::with_settings(&format!("Witnesses=http://{}", free_address()));
     let server = free_address();
     cluster.submit("-W --wrap true");
     let addresses = cluster.local.addresses().unwrap();

@@ -70,11 +70,15 @@ impl LogModel {
         require!(Erasure, logged_job.lost == [false; 3], "job {job} comes back after an erasure");
 
         let spec = revived.spec.clone().unwrap_or_default();
-        let asked = |spec: &JobSpec| JobSpec {
-            association: 0,
-            undone_attempts: 0,
-            undone_part: 0,
-            ..spec.clone()
+        // An address that was logged in format 1 comes back in an attachment.
+        let was_in_log = !logged_job.spec.mail_user.is_empty();
+        let asked = |spec: &JobSpec| {
+            let mut spec =
+                JobSpec { association: 0, undone_attempts: 0, undone_part: 0, ..spec.clone() };
+            if was_in_log && !std::mem::take(&mut spec.mail_attachment).is_empty() {
+                spec.mail_user = crate::check::MAIL_USER.into();
+            }
+            spec
         };
         let awaited = |dependency: &Option<Dependency>| {
             let some = dependency.as_ref().filter(|it| !it.conditions.is_empty());

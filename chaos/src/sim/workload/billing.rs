@@ -7,8 +7,8 @@ use muster_proto::v1::edit::Kind as Change;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::statement_line::Kind;
 use muster_proto::v1::{
-    Allocation, Association, AttemptId, BillingPeriod, Charge, Import, ImportedJob, JobSpec,
-    JobState, Person, Rename, Share, Statement, StatementQuery, User,
+    Allocation, Answer, Association, AttemptId, BillingPeriod, Charge, Import, ImportedJob,
+    JobSpec, JobState, Person, Rename, Share, Statement, StatementQuery, User,
 };
 use tokio::time::sleep;
 
@@ -117,8 +117,11 @@ impl Sim {
         end_ms: i64,
     ) -> Statement {
         let answer = self.read(ROOT, Subject::Statement(query(account, start_ms, end_ms))).await;
-        answer.and_then(|answer| answer.statement).unwrap_or_else(|| {
-            self.judge(Err(Rule::Progress.broken("a statement is never given")));
+        let Answer { statement, refused, .. } = answer.unwrap_or_default();
+        statement.unwrap_or_else(|| {
+            let what =
+                format!("no statement of {account} from {start_ms} to {end_ms}: {refused:?}");
+            self.judge(Err(Rule::Progress.broken(what)));
             Statement::default()
         })
     }

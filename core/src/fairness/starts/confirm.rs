@@ -94,7 +94,7 @@ fn is_in_line(state: &State, start: &Start, passed: &Waiting) -> bool {
     Waiting::ways(state, &priorities, passed.job.id()).iter().any(|way| {
         way.group == passed.group
             && own.as_ref().is_some_and(|own| way.is_ahead_of(own))
-            && Passing { state, start, passed: way, earlier: &[] }.permit().is_some()
+            && Passing { state, start, passed: way, earlier: &[] }.is_clear_of_limits()
     })
 }
 

@@ -45,6 +45,17 @@ impl<'a> Passing<'a> {
         self.passed.permit(self.state).ok().filter(|_| !waits)
     }
 
+    /// Whether no limit can have stopped the passed job, even as it was placed. A pass tries a job only once,
+    /// so the nodes on which the job broke a limit may have been taken since.
+    pub fn is_clear_of_limits(&self) -> bool {
+        let Some(permit) = self.permit() else { return false };
+        let (outlook, now) = (self.outlook(), self.state.now());
+        !permit.has_limits()
+            || outlook.hopeful(now, None).is_none_or(|portions| {
+                permit.covers(&portions).is_ok() && outlook.hopeful(now, Some(self.start)).is_none()
+            })
+    }
+
     /// Why the passed job keeps no nodes from the jobs behind it, if that is so.
     pub fn yields(&self) -> Option<&'static str> {
         let Self { state, passed, .. } = *self;

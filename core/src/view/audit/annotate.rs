@@ -49,15 +49,16 @@ impl AnnotatedEvent {
             attempts.iter().filter(|job| job.end().is_some_and(|it| it.serial < replaced.endings));
         let Some(job) = ended.max_by_key(|job| job.sequence()) else { return };
         let or_own = |remark: Option<String>, own: &str| remark.or_else(|| Some(own.to_owned()));
+        let spec = job.whole_spec();
         let exit_code = job.run().map_or(0, |run| run.derived_exit().0);
         let record = JobRemarks {
             job: job.id().0,
-            comment: or_own(earlier.comment, &job.spec.comment),
-            extra: or_own(earlier.extra, &job.spec.extra),
+            comment: or_own(earlier.comment, &spec.comment),
+            extra: or_own(earlier.extra, &spec.extra),
             derived_exit_code: earlier.derived_exit_code.or(Some(exit_code)),
-            admin_comment: or_own(earlier.admin_comment, &job.spec.admin_comment),
+            admin_comment: or_own(earlier.admin_comment, &spec.admin_comment),
             system_comment: or_own(earlier.system_comment, ""),
-            wckey: or_own(earlier.wckey, &job.spec.wckey),
+            wckey: or_own(earlier.wckey, &spec.wckey),
         };
         replaced.earlier = vec![Event { kind: Some(Kind::JobRemarked(record)) }];
     }

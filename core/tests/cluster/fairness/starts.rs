@@ -5,7 +5,7 @@ use muster_core::schedule::{Pass, Plan};
 use muster_core::state::State;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
-use muster_proto::v1::limit::Kind::MaxJobs;
+use muster_proto::v1::limit::Kind::{MaxJobs, MaxTres};
 use muster_slurm::cost::CostGauge;
 use muster_slurm::units::JobId;
 
@@ -141,6 +141,21 @@ fn a_job_at_a_limit_or_without_its_nodes_may_be_passed() {
     world.submit("N=4");
     world.submit_as(BOB, "");
     assert_eq!(said(&world), [format!("outage: {passed} needs nodes that are out of service")]);
+}
+
+#[test]
+fn a_job_that_breaks_a_limit_only_as_it_is_placed_keeps_nothing_for_the_whole_pass() {
+    let mut world = World::with(ENFORCED);
+    let alice = member(ALICE, "lab", 1, &[limit(MaxTres, "cpu", 2)]);
+    world.edit(ROOT, [account("lab", "root", 1, &[]), alice, member(BOB, "lab", 1, &[])]).unwrap();
+    world.starts_jobs = false;
+    world.submit("w=n1 exclusive");
+    let bobs = [(); 2].map(|()| world.submit_as(BOB, "w=n1 nice=100000"));
+    world.starts_jobs = true;
+    world.wait(30);
+    assert_eq!(world.statuses(bobs), ["n1", "n1"]);
+    let said = said(&world);
+    assert!(said.len() == 2 && !said.concat().contains("UNEXPLAINED"), "{said:?}");
 }
 
 #[test]
