@@ -6,12 +6,14 @@ use std::sync::Arc;
 use muster_core::decide::{self, ChangeTrace, EndedJobs, LoggedChange, PreparedUndo, UndoSteps};
 use muster_core::facts::{Facts, Payer, PayloadNames};
 use muster_core::policy::retention::kept_after_end;
+use muster_core::view::report::PlannedTime;
 use muster_proto::v1::edit::Kind as Edit;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::update_nodes::Change;
 use muster_slurm::cost::{CostGauge, SLICE};
 use muster_slurm::refusal::message;
+use muster_slurm::usage::Period;
 
 use crate::accounting::directory::{ENFORCED, account, limit, member};
 use crate::world::*;
@@ -332,6 +334,24 @@ fn last_means_the_latest_change_and_passes_over_only_submissions() {
     let changes = vec![JobChange { field: Some(job_change::Field::Nice(5)) }];
     world.command(OWNER, Action::UpdateJobs(UpdateJobs { filter: only(job), changes, after: 0 }));
     assert!(world.plan(OWNER, None).err().unwrap().contains("is not a cancellation"));
+}
+
+#[test]
+fn a_restored_job_has_waited_once() {
+    let mut world = stalled("");
+    let id = world.submit("");
+    let since = world.state.now();
+    world.wait(100);
+    let index = world.command(OWNER, cancel(only(id)));
+    let cancelled = world.ended[&id].clone();
+    world.undo(OWNER, index).unwrap();
+    world.wait(50);
+    let restored = &**world.state.job(id).unwrap();
+    for attempts in [[&cancelled, restored], [restored, &cancelled]] {
+        let mut time = PlannedTime::new(Period { since, until: world.state.now() }, &[]);
+        attempts.iter().for_each(|attempt| time.count(&world.state, attempt));
+        assert_eq!(time.planned_and_excess(), (0, 150));
+    }
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub struct World {
     /// Every transaction so far, each as a batch of its own.
     pub batches: Vec<Batch>,
     /// The last ended attempt of each job.
-    ended: BTreeMap<JobId, Job>,
+    pub ended: BTreeMap<JobId, Job>,
     imported: BTreeMap<JobId, Vec<Arc<Job>>>,
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::PartitionConfig;
-use muster_slurm::units::Time;
+use muster_slurm::units::{Attempt, Time};
 use muster_slurm::usage::{Amounts, CPU, Period};
 
 use super::capacity::ClusterCapacity;
@@ -20,6 +20,17 @@ pub struct PlannedTime {
     period: Period,
     /// The hours in which anything changes, keyed by the hour since 1970.
     hours: BTreeMap<i64, HourDeltas>,
+    /// A job whose cancellation was undone gets its age back, so two of its attempts cover the same
+    /// time. Both maps are by the later attempt, and hold whichever of the two was counted first.
+    cancelled: BTreeMap<Attempt, CpuWait>,
+    restored: BTreeMap<Attempt, Time>,
+}
+
+#[derive(Clone, Copy)]
+struct CpuWait {
+    since: Time,
+    until: Time,
+    cpus: i128,
 }
 
 #[derive(Default)]
@@ -39,7 +50,12 @@ struct CpuDelta {
 impl PlannedTime {
     /// Each of `capacities`, which are in order, lasts until the next.
     pub fn new(period: Period, capacities: &[(Time, ClusterCapacity)]) -> Self {
-        let mut planned_time = Self { period, hours: BTreeMap::new() };
+        let mut planned_time = Self {
+            period,
+            hours: BTreeMap::new(),
+            cancelled: BTreeMap::new(),
+            restored: BTreeMap::new(),
+        };
         let cpus = |amounts: &Amounts| i128::from(amounts.get(CPU).copied().unwrap_or(0));
         let ends = capacities.iter().skip(1).map(|(time, _)| *time).chain([period.until]);
         for ((from, capacity), to) in capacities.iter().zip(ends) {
@@ -68,10 +84,29 @@ impl PlannedTime {
                 JobDemand::anywhere(&job.spec, &PartitionConfig::default(), state).totals().cpus;
             let of_all_tasks = i128::from(cpus) * i128::from(job.task_count());
             self.add(|hour| &mut hour.wanted, eligible, start, of_all_tasks);
+            self.count_once(job, CpuWait { since: eligible, until: start, cpus: of_all_tasks });
         }
         let shares = job.run().into_iter().flat_map(|run| &run.allocation.shares);
         let held: i128 = shares.map(|share| share.cpus.len() as i128).sum();
         self.add(|hour| &mut hour.free, start, end, -held);
+    }
+
+    /// Takes back the part of a cancelled attempt's wait that the restored attempt has too.
+    fn count_once(&mut self, job: &Job, wait: CpuWait) {
+        let next = Attempt { number: job.attempt.number + 1, ..job.attempt };
+        if job.spec.undone_attempts > 0 {
+            self.restored.insert(job.attempt, wait.since);
+        }
+        if job.end().is_some() && job.run().is_none() {
+            self.cancelled.insert(next, wait);
+        }
+        for later in [job.attempt, next] {
+            if let Some(&since) = self.restored.get(&later)
+                && let Some(twice) = self.cancelled.remove(&later)
+            {
+                self.add(|hour| &mut hour.wanted, since.max(twice.since), twice.until, -twice.cpus);
+            }
+        }
     }
 
     fn add(
