@@ -5,6 +5,7 @@
 //! `--from` option. The dashboard keeps an [`OpenLog`] instead, and shares [`describe`] and [`WhyReport`]
 //! with the commands, so both use the same sentences.
 
+mod consent;
 pub mod describe;
 pub mod describe_changes;
 mod erase;

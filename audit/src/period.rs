@@ -15,6 +15,7 @@ use muster_proto::v1::{Answer, ClosedPeriod, PeriodsQuery, reply};
 use muster_slurm::units::Time;
 use muster_slurm::usage::Period;
 
+use super::consent::answers_yes;
 use super::log_time;
 use super::source::LogSource;
 
@@ -117,11 +118,9 @@ fn confirm(period: Period) -> Result<(), Exit> {
          Close it? [y/N] ",
         from_to(period)
     ))?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).map_err(Exit::error)?;
-    match &*answer.trim().to_lowercase() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Exit::silent(1).and_named("nothing was closed")),
+    match answers_yes().map_err(Exit::error)? {
+        true => Ok(()),
+        false => Err(Exit::silent(1).and_named("nothing was closed")),
     }
 }
 

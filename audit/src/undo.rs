@@ -13,6 +13,7 @@ use muster_proto::v1::query::Subject;
 use muster_proto::v1::{Undo, UndoPlan, UndoQuery, reply};
 use muster_slurm::syntax::number;
 
+use super::consent::answers_yes;
 use super::log_time;
 
 #[derive(Args)]
@@ -67,10 +68,7 @@ fn confirm() -> Result<bool, Exit> {
         return Err(Exit::error("nothing was undone: there is no terminal to ask on; add --yes"));
     }
     console::print("Undo it? [y/N] ")?;
-    let mut answer = String::new();
-    let read = io::stdin().read_line(&mut answer);
-    read.map_err(|error| Exit::error(format_args!("cannot read the answer: {error}")))?;
-    Ok(matches!(&*answer.trim().to_ascii_lowercase(), "y" | "yes"))
+    answers_yes().map_err(|error| Exit::error(format_args!("cannot read the answer: {error}")))
 }
 
 /// Sends a command for each page of the plan.

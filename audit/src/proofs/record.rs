@@ -3,9 +3,10 @@
 use jiff::tz::TimeZone;
 use muster_core::view::receipt::LeafLines;
 use muster_slurm::syntax::{duration, hostlist, size};
-use muster_slurm::tres::MILLION;
+use muster_slurm::tres::decimal_of_millionths as decimal;
 use muster_slurm::units::Mib;
 
+use crate::describe::limit;
 use crate::log_time;
 
 /// Such as `12`, `12_3` or `12_[4-9]`.
@@ -24,14 +25,10 @@ pub fn facts(leaf: &LeafLines, zone: &TimeZone) -> Vec<(&'static str, String)> {
     let text = |key| leaf.text(key).map(String::from);
     let number = |key| leaf.number::<u64>(key);
     let time = |key| leaf.number(key).map(|time_ms| log_time::format(time_ms, zone));
-    let used = |key| Some(u128::from(number(key)?) * u128::from(number("elapsed-s")?));
+    let used = |key| Some(i128::from(number(key)?) * i128::from(number("elapsed-s")?));
     let user = text("uid").map(|uid| format!("{}({uid})", text("user").unwrap_or_default()));
-    let limit = leaf.number("limit-minutes").map(|minutes: u32| match minutes {
-        u32::MAX => "UNLIMITED".into(),
-        minutes => duration::padded(u64::from(minutes) * 60),
-    });
     let suspended_s = number("suspended-ms").filter(|ms| *ms > 0).map(|ms| ms / 1000);
-    let earlier = |key| number(key).map(u128::from);
+    let earlier = |key| number(key).map(i128::from);
     let earlier = usage(earlier("earlier-cpu-s"), earlier("earlier-billing-millionths-s"));
     let as_of = text("entry").zip(time("time-ms")).map(|(entry, time)| format!("#{entry} {time}"));
     let facts = [
@@ -50,7 +47,7 @@ pub fn facts(leaf: &LeafLines, zone: &TimeZone) -> Vec<(&'static str, String)> {
         ("end", time("end-ms")),
         ("elapsed", number("elapsed-s").map(duration::padded)),
         ("suspended", suspended_s.map(duration::padded)),
-        ("time limit", limit),
+        ("time limit", leaf.number("limit-minutes").map(limit)),
         ("nodes", leaf.text("node-list").map(nodes)),
         ("resources", resources(leaf)),
         ("billing", leaf.number("billing-millionths").map(decimal)),
@@ -83,11 +80,6 @@ fn resources(leaf: &LeafLines) -> Option<String> {
     Some(all.join(","))
 }
 
-fn usage(cpu_s: Option<u128>, billing_millionths_s: Option<u128>) -> Option<String> {
+fn usage(cpu_s: Option<i128>, billing_millionths_s: Option<i128>) -> Option<String> {
     Some(format!("{} CPU-seconds, {} billing-seconds", cpu_s?, decimal(billing_millionths_s?)))
-}
-
-fn decimal(millionths: u128) -> String {
-    let exact = format!("{}.{:06}", millionths / MILLION, millionths % MILLION);
-    exact.trim_end_matches('0').trim_end_matches('.').into()
 }
