@@ -20,8 +20,8 @@ use crate::session::LeaderSession;
 use crate::session::lease_holder::LeaseHolder;
 use crate::spool::{CommandSymlinks, Spool, lease};
 use crate::steps::{LocalSupervisors, StepCallers, StepRouter};
-use crate::units::UnitManager;
 use crate::units::health::HealthCheck;
+use crate::units::{UnitManager, gpu_errors};
 use crate::{relay, steps, units};
 
 /// The agent's own work is light, and the machine's CPUs are for jobs.
@@ -112,7 +112,10 @@ async fn serve(
             let callers = StepCallers::new(local.clone(), link.clone());
             let served = steps::serve(credentials.clone(), listener, callers, lease.clone());
             let node = NodeStateMachine::new(recovered);
-            let session = LeaderSession { node, units, link: link.clone(), lease, is_checked };
+            let gpus = units.hardware.gpus.clone();
+            let gpu_errors = gpu_errors::watch(gpus, units.hardware.site(), units.stages.clone());
+            let session =
+                LeaderSession { node, units, link: link.clone(), lease, is_checked, gpu_errors };
             let session = match options.stops_jobs {
                 true => tokio::spawn(session.units.stop_for_shutdown()),
                 false => tokio::spawn(session.run()),

@@ -1,7 +1,7 @@
 //! Describes the machine's CPUs, memory and GPUs to the leader, and checks the GPUs against the
 //! node's configuration.
 
-use muster_proto::v1::{FoundGpu, Hardware, Site};
+use muster_proto::v1::{FoundGpu, Hardware, IdleGpus, Site};
 use nix::sys::utsname::{UtsName, uname};
 use std::ffi::OsStr;
 use tokio::sync::watch;
@@ -73,6 +73,10 @@ impl NodeHardware {
 
     pub fn site(&self) -> watch::Receiver<Site> {
         self.site.subscribe()
+    }
+
+    pub fn idle_gpus(&self) -> Option<IdleGpus> {
+        self.gpus.idle(&self.site.borrow())
     }
 
     /// Why the node should be drained.

@@ -166,6 +166,13 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             format!("{} is at {}, booted {}", it.node, it.address, time(it.boot_ms))
         }
         Kind::NodeChanged(it) => format!("{} is {}", it.node, outage(it.outage.as_ref())),
+        Kind::GpuError(it) => {
+            let gpu = it.gpu.map_or("a GPU".into(), |index| format!("GPU {index}"));
+            let holder = it.attempt.map_or(String::new(), |_| format!(", held by {job},"));
+            let times = if it.count > 1 { format!(" ({} times)", it.count) } else { String::new() };
+            let error = muster_slurm::xid::explain(it.xid);
+            format!("{gpu} of {} ({}){holder} has {error}{times}", it.node, it.uuid)
+        }
         Kind::NodeRemarked(it) => {
             format!("{} has the comment {:?} and the extra {:?}", it.node, it.comment, it.extra)
         }
@@ -477,6 +484,9 @@ pub(crate) fn cause(stop: &Stop) -> String {
         Cause::Finished => "its work was over".into(),
         Cause::Abandoned => "its srun or salloc was silent for InactiveLimit".into(),
         Cause::BudgetSpent => "a GrpWall or GrpTRESMins was used up".into(),
+        Cause::IdleGpus => {
+            format!("its GPUs were idle for {}", duration::padded(stop.idle_s.into()))
+        }
         Cause::ReservationEnded => "its reservation ended".into(),
         Cause::DependencyFailed => "its dependency could never be met".into(),
         Cause::Deadline => "it could no longer finish by its deadline".into(),

@@ -39,6 +39,7 @@ const KINDS: [&str; 12] = [
     "job_started",
     "job_suspended",
     "job_preempted",
+    "gpu_error",
     "signalled",
     "stopping",
     "job_ended",

@@ -15,6 +15,7 @@ mod quality;
 mod readings;
 mod receipts;
 mod replay;
+mod sampling;
 mod scale;
 mod workload;
 
@@ -65,6 +66,8 @@ enum Command {
     Lua,
     /// What the daemons of four nodes cost while they wait
     Idle,
+    /// What sampling costs a node with 64 running jobs. Takes three minutes, and needs `cc`
+    Sampling,
     /// Compares schedules of one generated month: first in first out, Muster's backfill, and EASY
     Quality {
         #[arg(long, default_value_t = 1)]
@@ -96,6 +99,7 @@ fn main() -> Result<()> {
         Command::Limits { only } => limits::run(&only),
         Command::Lua => lua::run(),
         Command::Idle => idle::run(),
+        Command::Sampling => sampling::run(),
         Command::Quality { seed } => quality::run(seed),
         Command::Replay { jobs, batch, folder } => {
             let temporary = tempfile::tempdir()?;

@@ -10,6 +10,7 @@ pub mod brief;
 pub mod changes;
 pub mod config;
 pub mod cost;
+pub mod curves;
 
 pub mod error_numbers;
 pub mod job_options;
@@ -30,3 +31,4 @@ pub mod units;
 pub mod usage;
 pub mod usage_period;
 pub mod variables;
+pub mod xid;

@@ -21,6 +21,7 @@ fn main() -> std::process::ExitCode {
         jobs::enforcement::TESTS,
         site::failover::TESTS,
         site::filter::TESTS,
+        jobs::gpu_use::TESTS,
         jobs::gpus::TESTS,
         site::hooks::TESTS,
         site::hosts::TESTS,

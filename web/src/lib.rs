@@ -19,6 +19,7 @@ mod request;
 mod rest;
 mod server;
 mod url;
+mod use_curves;
 mod widgets;
 mod witness;
 

@@ -162,6 +162,12 @@ impl GpuInventory {
         traits.collect()
     }
 
+    /// The index and the UUID of each declared GPU that the surveys cover.
+    pub fn measured(&self) -> impl Iterator<Item = (u32, &str)> {
+        let declared = (0..).zip(&self.devices).take(self.declared);
+        declared.filter_map(|(index, device)| Some((index, device.found.as_ref()?.1.as_str())))
+    }
+
     /// Returns the UUIDs of the GPUs at `indexes`, leaving out any that NVML does not know.
     pub fn uuids(&self, indexes: &[u32]) -> Vec<String> {
         let found =

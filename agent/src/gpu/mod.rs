@@ -1,28 +1,38 @@
 //! The node's GPUs: which devices they are, whether they work, and how much jobs use them.
 //!
-//! Only `nvml` calls NVIDIA's library, on its own thread, because a call hangs if the driver does.
+//! Only `nvml` and `xid` call NVIDIA's library, on their own threads, because a call hangs if the driver does.
 //! The library is open only while the node's configuration needs it, because an open library
 //! prevents GPU resets. All other code reads the latest `NvmlSurvey`. Supervisors never load the
 //! library. Under `AutoDetect=rsmi`, the same thread surveys AMD's GPUs instead.
 
 mod amd;
+mod idle;
 mod inventory;
+mod meter;
 mod mig;
 mod models;
 mod nvml;
+mod xid;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use inventory::{GpuInventory, GpuTraits};
-use muster_proto::v1::{GpuUsage, Site};
-use tokio::sync::watch;
+pub use meter::{GpuSample, GpuUsageMeter};
+use muster_proto::v1::{IdleGpus, Site};
+use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
+pub use xid::RaisedXid;
 
+use self::idle::IdleTimes;
 use crate::machine::topology::SYSFS;
 
 /// How long NVML may take over one survey before it counts as hung.
 const SURVEY_LIMIT: Duration = Duration::from_secs(120);
+/// The longest time that one survey stands for. It says nothing about a longer gap.
+const LONGEST_GAP: Duration = Duration::from_secs(10);
+/// How many Xid errors may wait to be read.
+const XIDS_WAITING: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpu {
@@ -67,27 +77,35 @@ struct NvmlSurvey {
     /// Counts how often the library was opened or closed. A survey thread exits when this changes.
     serial: u64,
     is_amd: bool,
+    idle: IdleTimes,
 }
 
 impl NvmlSurvey {
     fn restart(&mut self, result: NvmlResult) {
-        *self = Self { result, at: Instant::now(), serial: self.serial + 1, ..*self };
+        self.serial += 1;
+        self.note(result);
+    }
+
+    fn note(&mut self, result: NvmlResult) {
+        self.at = Instant::now();
+        self.idle.note(self.at, result.gpus());
+        self.result = result;
     }
 }
 
 /// A shared handle on the latest NVML survey. `follow` opens or closes the library, and `inventory`
 /// and `meter` read the results.
 #[derive(Clone)]
-pub struct GpuMonitor(watch::Sender<NvmlSurvey>);
+pub struct GpuMonitor {
+    survey: watch::Sender<NvmlSurvey>,
+    xids: broadcast::Sender<RaisedXid>,
+}
 
 impl GpuMonitor {
     fn new(result: NvmlResult) -> Self {
-        Self(watch::Sender::new(NvmlSurvey {
-            result,
-            at: Instant::now(),
-            serial: 0,
-            is_amd: false,
-        }))
+        let idle = IdleTimes::default();
+        let survey = NvmlSurvey { result, at: Instant::now(), serial: 0, is_amd: false, idle };
+        Self { survey: watch::Sender::new(survey), xids: broadcast::Sender::new(XIDS_WAITING) }
     }
 
     pub fn none() -> Self {
@@ -102,13 +120,13 @@ impl GpuMonitor {
     pub fn follow(&self, site: &Site) {
         match GpuInventory::wants_nvml(site) {
             true => self.open(site.node.as_ref().is_some_and(|node| node.finds_amd_gpus)),
-            false => self.0.send_modify(|survey| survey.restart(NvmlResult::Closed)),
+            false => self.survey.send_modify(|survey| survey.restart(NvmlResult::Closed)),
         }
     }
 
     fn open(&self, is_amd: bool) {
         let mut opened = None;
-        self.0.send_if_modified(|survey| {
+        self.survey.send_if_modified(|survey| {
             if std::mem::replace(&mut survey.is_amd, is_amd) != is_amd
                 || survey.result == NvmlResult::Closed
             {
@@ -121,7 +139,8 @@ impl GpuMonitor {
         let gpus = self.clone();
         let survey = move || {
             if !is_amd {
-                return nvml::survey(|result| gpus.publish(serial, result));
+                let raise = |error| drop(gpus.xids.send(error));
+                return nvml::survey(|result| gpus.publish(serial, result), &raise);
             }
             while gpus.publish(serial, NvmlResult::Gpus(amd::survey(SYSFS.as_ref()))) {
                 std::thread::sleep(nvml::PAUSE);
@@ -134,10 +153,10 @@ impl GpuMonitor {
 
     /// Stores a survey's result. Returns whether the thread with this `serial` should continue.
     fn publish(&self, serial: u64, result: NvmlResult) -> bool {
-        self.0.send_if_modified(|survey| {
+        self.survey.send_if_modified(|survey| {
             let is_current = survey.serial == serial;
             if is_current {
-                *survey = NvmlSurvey { result, at: Instant::now(), ..*survey };
+                survey.note(result);
             }
             is_current
         })
@@ -145,7 +164,7 @@ impl GpuMonitor {
 
     /// Returns the GPUs that NVML finds, with the declared ones first and in index order.
     pub fn found(&self, site: &Site) -> Vec<Gpu> {
-        let survey = self.0.borrow();
+        let survey = self.survey.borrow();
         let found = survey.result.gpus();
         let groups = site.node.as_ref().map_or(&[][..], |node| &node.gpus);
         models::assign(groups, found).into_iter().map(|place| found[place].clone()).collect()
@@ -153,7 +172,7 @@ impl GpuMonitor {
 
     /// Waits up to `limit` for the first survey since the library was opened.
     pub async fn wait_for_survey(&self, limit: Duration) {
-        let mut surveys = self.0.subscribe();
+        let mut surveys = self.survey.subscribe();
         let _ =
             timeout(limit, surveys.wait_for(|survey| survey.result != NvmlResult::Pending)).await;
     }
@@ -161,14 +180,14 @@ impl GpuMonitor {
     /// Waits for the first survey if the node uses NVML, and then takes the inventory.
     pub async fn inventory(&self, site: &Site) -> GpuInventory {
         if GpuInventory::wants_nvml(site) {
-            let age = self.0.borrow().at.elapsed();
+            let age = self.survey.borrow().at.elapsed();
             self.wait_for_survey(SURVEY_LIMIT.saturating_sub(age)).await;
         }
         self.inventory_now(site)
     }
 
     pub fn inventory_now(&self, site: &Site) -> GpuInventory {
-        let survey = self.0.borrow();
+        let survey = self.survey.borrow();
         let is_open = !matches!(survey.result, NvmlResult::Closed | NvmlResult::NoLibrary);
         let is_hung = is_open && survey.at.elapsed() >= SURVEY_LIMIT;
         let result = survey.result.clone();
@@ -181,72 +200,28 @@ impl GpuMonitor {
         inventory
     }
 
+    /// The Xid errors from now on.
+    pub fn xids(&self) -> broadcast::Receiver<RaisedXid> {
+        self.xids.subscribe()
+    }
+
+    /// Returns `None` if no GPU is known to be idle.
+    pub fn idle(&self, site: &Site) -> Option<IdleGpus> {
+        let inventory = self.inventory_now(site);
+        let survey = self.survey.borrow();
+        let now = Instant::now();
+        let idle = |(index, uuid)| Some((index, survey.idle.of(now, uuid)?.as_millis() as u64));
+        let report = IdleGpus { idle_ms: inventory.measured().filter_map(idle).collect() };
+        (!report.idle_ms.is_empty()).then_some(report)
+    }
+
     /// Opens the library if no leader has sent a configuration yet, so that a job adopted from an
     /// earlier agent is still measured.
     pub fn meter(self, uuids: Vec<String>) -> GpuUsageMeter {
-        let is_unconfigured = self.0.borrow().serial == 0;
+        let is_unconfigured = self.survey.borrow().serial == 0;
         if is_unconfigured && !uuids.is_empty() {
             self.open(false);
         }
-        GpuUsageMeter { surveys: self.0.subscribe(), uuids, since: Instant::now() }
-    }
-}
-
-/// Measures the usage of one job's GPUs.
-pub struct GpuUsageMeter {
-    surveys: watch::Receiver<NvmlSurvey>,
-    uuids: Vec<String>,
-    since: Instant,
-}
-
-impl GpuUsageMeter {
-    /// Waits for a survey, and returns the GPUs' usage since the previous one. Returns `None` if no
-    /// survey will come.
-    pub async fn next(&mut self) -> Option<GpuUsage> {
-        while !self.uuids.is_empty() && self.surveys.changed().await.is_ok() {
-            let span = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-            if let Some(usage) = measure(self.surveys.borrow().result.gpus(), &self.uuids, span) {
-                return Some(usage);
-            }
-        }
-        None
-    }
-}
-
-/// One sample stands for at most ten survey pauses, because it says nothing about a longer gap.
-fn measure(gpus: &[Gpu], uuids: &[String], span: Duration) -> Option<GpuUsage> {
-    let span_ms = span.min(nvml::PAUSE * 10).as_millis() as u64;
-    let loads = gpus.iter().filter(|gpu| uuids.contains(&gpu.uuid)).filter_map(|gpu| gpu.load);
-    let usage = |(percent, peak_memory_bytes): (u32, u64)| GpuUsage {
-        busy_ms: span_ms * u64::from(percent.min(100)) / 100,
-        peak_memory_bytes,
-    };
-    loads.map(usage).reduce(add)
-}
-
-pub fn add(a: GpuUsage, b: GpuUsage) -> GpuUsage {
-    GpuUsage {
-        busy_ms: a.busy_ms + b.busy_ms,
-        peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn busy_time_adds_up_and_memory_does_not() {
-        let gpu = |uuid: &str, load| Gpu { uuid: uuid.into(), load, ..Gpu::default() };
-        let gpus = [
-            gpu("a", Some((50, 7))),
-            gpu("b", Some((100, 99))),
-            gpu("c", Some((25, 9))),
-            gpu("d", None),
-        ];
-        let of =
-            |uuids: [&str; 2]| measure(&gpus, &uuids.map(String::from), Duration::from_secs(2));
-        assert_eq!(of(["a", "c"]), Some(GpuUsage { busy_ms: 1500, peak_memory_bytes: 9 }));
-        assert_eq!(of(["d", "e"]), None);
+        GpuUsageMeter { surveys: self.survey.subscribe(), uuids, since: Instant::now() }
     }
 }

@@ -1,12 +1,14 @@
 //! Polls NVIDIA's library for the state of the machine's GPUs.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use tracing::warn;
 
-use super::{Gpu, NvmlResult, mig};
+use super::{Gpu, NvmlResult, RaisedXid, mig, xid};
 
 pub const PAUSE: Duration = Duration::from_secs(1);
 /// The driver may be loaded after the agent has started.
@@ -14,8 +16,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const LIBRARY_VARIABLE: &str = "MUSTER_NVML_LIBRARY";
 const LIBRARY: &str = "libnvidia-ml.so.1";
 
-/// Polls until `publish` returns false. Returns at once if the library is not installed.
-pub fn survey(publish: impl Fn(NvmlResult) -> bool) {
+/// Polls until `publish` returns false, and meanwhile passes each Xid error to `raise`. Returns at
+/// once if the library is not installed.
+pub fn survey(publish: impl Fn(NvmlResult) -> bool, raise: &(impl Fn(RaisedXid) + Sync)) {
     let named = std::env::var_os(LIBRARY_VARIABLE);
     let (nvml, count) = loop {
         let nvml = Nvml::builder().lib_path(named.as_deref().unwrap_or(LIBRARY.as_ref())).init();
@@ -31,15 +34,31 @@ pub fn survey(publish: impl Fn(NvmlResult) -> bool) {
             Err(_) => return,
         }
     };
+    let nvml = &nvml;
+    let is_over = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for index in 0..count {
+            let watch = move || xid::watch(nvml, index, is_over, raise);
+            let thread = std::thread::Builder::new().name("xid".into());
+            if let Err(error) = thread.spawn_scoped(scope, watch) {
+                warn!("cannot watch NVML's GPU {index} for Xid errors: {error}");
+            }
+        }
+        poll(nvml, count, publish);
+        is_over.store(true, Ordering::Relaxed);
+    });
+}
+
+fn poll(nvml: &Nvml, count: u32, publish: impl Fn(NvmlResult) -> bool) {
     let mut gpus = vec![Gpu::default(); count as usize];
     loop {
         for (index, gpu) in (0..).zip(&mut gpus) {
             gpu.load = None;
-            gpu.fault = examine(&nvml, index, gpu).unwrap_or_else(|error| Some(explain(&error)));
+            gpu.fault = examine(nvml, index, gpu).unwrap_or_else(|error| Some(explain(&error)));
         }
         let with_instances = gpus.iter().flat_map(|gpu| {
             let device = nvml.device_by_uuid(gpu.uuid.as_str()).ok();
-            let instances = device.and_then(|device| mig::instances(&nvml, &device, gpu));
+            let instances = device.and_then(|device| mig::instances(nvml, &device, gpu));
             instances.unwrap_or_else(|| vec![gpu.clone()])
         });
         if !publish(NvmlResult::Gpus(with_instances.collect())) {

@@ -3,6 +3,7 @@
 //! The session is level-triggered: it opens with a `Hello` that lists all of the node's units, and
 //! any order may be repeated.
 
+mod gpu_errors;
 pub mod lease;
 #[cfg(test)]
 mod tests;
@@ -12,10 +13,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    Ended, Frozen, Hardware, Hello, Launch, LeaseGrant, Order, Outcome, Report, SignalOrder, Site,
-    Stop, Terms, Vitals, Welcome, order, outcome, report, stop,
+    Ended, Frozen, GpuError, Hardware, Hello, IdleGpus, Launch, LeaseGrant, Order, Outcome, Report,
+    SignalOrder, Site, Stop, Terms, Vitals, Welcome, order, outcome, report, stop,
 };
 use muster_slurm::units::{Attempt, Time, Unit};
+
+use self::gpu_errors::SeenGpuErrors;
 
 /// How many forgotten units are still recognised, in case an order for one arrives late.
 const FORGOTTEN_KEPT: usize = 4096;
@@ -34,7 +37,6 @@ pub struct RecoveredSpool {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "an input is handled at once, and never stored")]
 pub enum NodeInput {
     /// A new session is open, in place of any other.
     Connected,
@@ -48,6 +50,8 @@ pub enum NodeInput {
     Trouble(String),
     /// The total time for which a job has been frozen, as of its last thaw.
     Thawed(Attempt, Duration),
+    GpuError(GpuError),
+    IdleGpus(IdleGpus),
 }
 
 /// What the caller of `NodeStateMachine::handle` must do, in the order returned.
@@ -117,6 +121,7 @@ pub struct NodeStateMachine {
     forgotten: VecDeque<Unit>,
     /// When the last reboot that this agent has begun was issued.
     last_reboot: Option<Time>,
+    gpu_errors: SeenGpuErrors,
 }
 
 /// Distinguishes a unit from a later one with the same id. A log that has lost its last entries may
@@ -149,6 +154,7 @@ impl NodeStateMachine {
             reported_frozen: BTreeMap::new(),
             forgotten: VecDeque::new(),
             last_reboot: None,
+            gpu_errors: SeenGpuErrors::default(),
         }
     }
 
@@ -180,6 +186,7 @@ impl NodeStateMachine {
             NodeInput::Connected => {
                 self.session = SessionState::HelloSent;
                 self.reported_frozen.clear();
+                self.gpu_errors.resend();
                 self.send(report::Kind::Hello(self.hello()))
             }
             NodeInput::Disconnected => {
@@ -205,8 +212,21 @@ impl NodeStateMachine {
                 self.heartbeat_interval().and(self.send(report::Kind::Trouble(reason)))
             }
             NodeInput::Thawed(attempt, frozen) => self.report_frozen(attempt, frozen),
+            NodeInput::GpuError(error) => {
+                self.gpu_errors.add(error);
+                None
+            }
+            NodeInput::IdleGpus(idle) => {
+                self.heartbeat_interval().and(self.send(report::Kind::IdleGpus(idle)))
+            }
         };
-        effect.into_iter().collect()
+        self.report_gpu_errors(now).into_iter().chain(effect).collect()
+    }
+
+    fn report_gpu_errors(&mut self, now: Time) -> Vec<NodeEffect> {
+        let due = self.heartbeat_interval().map(|_| self.gpu_errors.take_due(now));
+        let reports = due.into_iter().flatten().map(report::Kind::GpuError);
+        reports.filter_map(|report| self.send(report)).collect()
     }
 
     fn report_frozen(&mut self, attempt: Attempt, frozen: Duration) -> Option<NodeEffect> {

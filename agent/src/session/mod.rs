@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use muster_proto::v1::{Report, Vitals};
+use muster_proto::v1::{GpuError, Report, Vitals};
 use muster_slurm::units::Unit;
 use tokio::select;
 use tokio::sync::{mpsc, watch};
@@ -42,6 +42,7 @@ pub struct LeaderSession {
     pub lease: Arc<LeaseHolder>,
     /// Whether the first health check has ended.
     pub is_checked: watch::Receiver<bool>,
+    pub gpu_errors: mpsc::Receiver<GpuError>,
 }
 
 impl LeaderSession {
@@ -111,6 +112,7 @@ impl LeaderSession {
                     }
                     NodeInput::Ended(unit, outcome)
                 }
+                Some(error) = self.gpu_errors.recv() => NodeInput::GpuError(error),
                 Ok(()) = self.is_checked.changed() => NodeInput::Heartbeat(self.vitals()),
                 () = sleep_until(next_beat), if interval.is_some() => {
                     next_beat = Instant::now() + interval.unwrap_or_default();
@@ -120,7 +122,11 @@ impl LeaderSession {
                     if let Some(reason) = self.units.hardware.trouble() {
                         self.handle(NodeInput::Trouble(reason), &reports)?;
                     }
-                    for job in self.units.stages.jobs() {
+                    let jobs = self.units.stages.jobs();
+                    if !jobs.is_empty() && let Some(idle) = self.units.hardware.idle_gpus() {
+                        self.handle(NodeInput::IdleGpus(idle), &reports)?;
+                    }
+                    for job in jobs {
                         self.report_frozen(job, &reports)?;
                     }
                     NodeInput::Heartbeat(self.vitals())

@@ -8,7 +8,7 @@
 //! - `outcome`, which is allocated before the job starts, so that a full disk cannot refuse it.
 //! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
 //! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
-//! - `gpus`, for a job whose GPUs can be measured: their UUIDs, one to a line.
+//! - `gpus`, for a unit whose GPUs can be measured: their UUIDs, one to a line.
 //! - `awaited`, for a script that waits for the Prologs of other nodes: their names, one to a line.
 
 mod commands;

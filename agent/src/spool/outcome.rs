@@ -12,7 +12,8 @@ use super::{UnitFolder, private};
 
 pub(super) const FILE_NAME: &str = "outcome";
 pub(super) const FILE_BYTES: usize = 4096;
-const DETAIL_BYTES: usize = 3900;
+/// The rest of the file holds the largest usage and curves.
+const DETAIL_BYTES: usize = 1500;
 
 /// The file and the two folders that lead to it. They are held open, because the agent may remove
 /// the unit as soon as it has read the outcome.
@@ -25,7 +26,7 @@ impl OutcomeFile {
     /// Makes the outcome readable. It is durable only after [`sync`](Self::sync).
     pub fn write(&self, outcome: &Outcome) -> io::Result<()> {
         let detail = &outcome.detail[..outcome.detail.floor_char_boundary(DETAIL_BYTES)];
-        let message = Outcome { detail: detail.into(), ..*outcome }.encode_to_vec();
+        let message = Outcome { detail: detail.into(), ..outcome.clone() }.encode_to_vec();
         let mut record = (message.len() as u32).to_le_bytes().to_vec();
         record.extend(crc32fast::hash(&message).to_le_bytes());
         record.extend(message);
@@ -75,6 +76,9 @@ impl UnitFolder {
 
 #[cfg(test)]
 mod tests {
+    use muster_proto::v1::UseCurves;
+    use muster_slurm::curves::MOST_POINTS;
+
     use super::*;
 
     #[test]
@@ -84,7 +88,16 @@ mod tests {
         folder.create().unwrap();
         assert_eq!(folder.outcome().unwrap(), None);
 
-        folder.record_outcome(&Outcome { detail: "€".repeat(9000), ..Outcome::default() }).unwrap();
+        let full = || vec![u64::MAX; MOST_POINTS as usize];
+        let curves = Some(Box::new(UseCurves {
+            cpu_ms: full(),
+            memory_mib_s: full(),
+            gpu_ms: full(),
+            gpu_memory_mib_s: full(),
+            ..UseCurves::default()
+        }));
+        let largest = Outcome { detail: "€".repeat(9000), curves, ..Outcome::default() };
+        folder.record_outcome(&largest).unwrap();
         assert_eq!(folder.outcome().unwrap().unwrap().detail, "€".repeat(DETAIL_BYTES / 3));
         let file = private().open(folder.0.join("outcome")).unwrap();
         assert_eq!(file.metadata().unwrap().len(), FILE_BYTES as u64);

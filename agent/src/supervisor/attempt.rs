@@ -379,7 +379,8 @@ impl AttemptSupervisor<'_> {
                 SupervisorReply::refused(Code::FailedPrecondition, "the job has ended there")
             }
             SupervisorRequest::Measure(_) => {
-                SupervisorReply::Usage(LiveUsage { in_prolog: !is_running, ..LiveUsage::default() })
+                let so_far = self.monitor.processes.live_gpu_usage();
+                SupervisorReply::Usage(LiveUsage { in_prolog: !is_running, ..so_far })
             }
             SupervisorRequest::Deliver(part) if !self.admits(&part) => {
                 SupervisorReply::access_denied()

@@ -74,11 +74,11 @@ async fn forward_orders(
         loop {
             let order = select! {
                 Some(order) = orders.recv() => order,
-                Some(usage) = meter.next() => SupervisorOrder::GpuUsage(usage),
+                Some(sample) = meter.next() => SupervisorOrder::GpuSample(sample),
                 else => return std::future::pending().await,
             };
-            let frame = order.to_frame();
-            let _ = watched.async_io(Interest::WRITABLE, |_| (&*fifo).write(&frame)).await;
+            let frames = order.into_frames();
+            let _ = watched.async_io(Interest::WRITABLE, |_| (&*fifo).write(&frames)).await;
         }
     };
     select! {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use muster_proto::v1::outcome;
+use muster_proto::v1::{Share, outcome};
 use muster_slurm::shape::visible_gpus;
 use muster_slurm::units::Unit;
 
@@ -34,8 +34,9 @@ pub async fn launch_supervisor(
         assignment.launch.site.as_ref().filter(|_| unit.step.is_none() || !of_job.is_empty());
     if let Some(site) = site {
         let inventory = gpus.inventory(site).await;
+        let own = if unit.step.is_some() { step_share(&assignment) } else { assignment.share() };
+        uuids = inventory.uuids(own.map_or(&[][..], |share| &share.gpus));
         if unit.step.is_none() {
-            uuids = inventory.uuids(assignment.share().map_or(&[][..], |share| &share.gpus));
             assignment.gpu_filter = inventory.gpu_filter(&of_job).map_err(of_node)?;
         } else if withholds_gpus(&assignment) {
             assignment.gpu_filter = inventory.gpu_filter(&[]).map_err(of_node)?;
@@ -59,10 +60,13 @@ pub async fn launch_supervisor(
 
 /// Whether a step has none of the GPUs that its job has on this node.
 fn withholds_gpus(assignment: &UnitAssignment) -> bool {
-    let shares = assignment.launch.step.iter().flat_map(|step| &step.shares);
-    let mut shares = shares.filter_map(|step_share| step_share.share.as_ref());
     assignment.share().is_some_and(|of_job| !of_job.gpus.is_empty())
-        && shares.any(|share| share.node == assignment.node && share.gpus.is_empty())
+        && step_share(assignment).is_some_and(|share| share.gpus.is_empty())
+}
+
+fn step_share(assignment: &UnitAssignment) -> Option<&Share> {
+    let shares = assignment.launch.step.iter().flat_map(|step| &step.shares);
+    shares.filter_map(|part| part.share.as_ref()).find(|share| share.node == assignment.node)
 }
 
 fn spawn_supervisor(

@@ -3,6 +3,7 @@
 
 mod follow;
 mod fork_server;
+pub mod gpu_errors;
 pub mod health;
 mod launch;
 mod owner_groups;

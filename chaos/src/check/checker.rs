@@ -378,6 +378,7 @@ impl ClusterChecker {
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)
             | Kind::NodeRemarked(_)
+            | Kind::GpuError(_)
             | Kind::NodesPowered(_)
             | Kind::ProgramDue(_)
             | Kind::ProgramEnded(_)

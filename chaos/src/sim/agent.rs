@@ -101,6 +101,9 @@ impl SimulatedSession {
                     for (unit, frozen) in frozen {
                         self.handle(NodeInput::Thawed(unit.attempt, frozen), &reports)?;
                     }
+                    for input in self.sim.gpu_news(self.index) {
+                        self.handle(input, &reports)?;
+                    }
                     NodeInput::Heartbeat(self.vitals())
                 }
             };

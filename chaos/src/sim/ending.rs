@@ -205,6 +205,7 @@ impl Sim {
         let jobs = checker.audit.jobs.values();
         self.count("jobs", jobs.len() as u64);
         self.count("simulated seconds", self.began.elapsed().as_secs());
+        self.count("seen: GPU errors", checker.audit.gpu_errors.len() as u64);
         self.count("seen: log entries", checker.entries());
         self.count("seen: requeues", jobs.map(|job| job.attempts.len() as u64 - 1).sum());
         let attempts = checker.audit.jobs.values().flat_map(|job| &job.attempts);
@@ -219,6 +220,7 @@ impl Sim {
         seen("seen: backfilled jobs", |it| it.was_backfilled);
         seen("seen: suspended jobs", |it| it.was_suspended());
         seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
+        seen("seen: jobs with idle GPUs", |it| it.stop.as_ref().is_some_and(|it| it.idle_s > 0));
         seen("seen: revived jobs", |it| it.is_revived);
         seen("seen: undone cancellations", |it| it.was_undone);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);

@@ -9,6 +9,7 @@ mod campaign;
 mod client;
 mod ending;
 mod faults;
+mod gpus;
 mod history_store;
 mod lease;
 mod link;

@@ -57,6 +57,7 @@ const TUNINGS: [&str; 6] = [
     "SchedulerParameters=bf_max_job_part=4,bf_max_job_assoc=3,bf_max_job_user_part=2,reduce_completing_frag
     PriorityWeightTRES=CPU=500,Mem=-100,GRES/gpu=300,License/solver=50
     CompleteWait=2
+    PartitionName=DEFAULT IdleGpuWarnTime=0:01 IdleGpuCancelTime=0:02
     ResvOverRun=1",
 ];
 

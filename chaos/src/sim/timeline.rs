@@ -95,6 +95,7 @@ pub fn describe(event: &Kind) -> String {
         Kind::JobSuspended(it) if it.suspended => format!("{} is suspended", name(it.attempt)),
         Kind::JobSuspended(it) => format!("{} is resumed", name(it.attempt)),
         Kind::JobThawed(it) => format!("{} was frozen for {} ms", name(it.attempt), it.frozen_ms),
+        Kind::GpuError(it) => format!("a GPU of {} has Xid {}", it.node, it.xid),
         Kind::JobWarned(attempt) => format!("{} is warned", name(Some(*attempt))),
         Kind::JobPreempted(it) => format!("{} is to make way for job {}", name(it.attempt), it.by),
         Kind::DirectoryEdited(edits) => format!("{} edits of the directory", edits.edits.len()),

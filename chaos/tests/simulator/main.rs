@@ -49,6 +49,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "contiguous jobs",
         "jobs with heterogeneous steps",
         "jobs with idle threads",
+        "jobs with idle GPUs",
+        "GPU errors",
         "jobs with paired GPUs",
         "jobs with shards",
         "jobs with --core-spec",

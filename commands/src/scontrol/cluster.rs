@@ -152,6 +152,9 @@ pub fn partition<'a>(partition: &'a PartitionConfig, sizes: &PartitionSizes) -> 
     ]);
     pairs!(record, "TRES" => CellValue::from(tres.list(MemoryUnits::Fitting)).or("(null)".into()));
     record.optional("TRESBillingWeights", &partition.billing_weights);
+    let idle = |seconds: u32| (seconds > 0).then(|| CellValue::Padded(seconds.into()));
+    record.optional("IdleGpuWarnTime", idle(partition.idle_gpu_warn_s));
+    record.optional("IdleGpuCancelTime", idle(partition.idle_gpu_cancel_s));
     let power = partition.power.unwrap_or_default();
     let seconds = |given: Option<u32>| match given {
         Some(muster_slurm::power::NEVER) => "INFINITE".into(),

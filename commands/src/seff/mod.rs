@@ -1,6 +1,8 @@
 //! `seff`: how much of what a job held it used, and what it cost.
 
+mod live;
 mod peak;
+mod suggest;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -10,11 +12,12 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use muster_client::console::Exit;
-use muster_client::{BlockingClient, console};
+use muster_client::{ClusterConnection, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{HistoryQuery, JobState};
+use muster_proto::v1::{HistoryQuery, JobState, JobView};
 use muster_slurm::syntax::duration::padded;
 use muster_slurm::tres::decimal_of_millionths as decimal;
+use muster_slurm::units::Time;
 
 use self::usage::JobEfficiency;
 pub use self::usage::size;
@@ -29,14 +32,15 @@ use crate::{output, queries};
 const NAME: &str = "seff";
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    console::finish(NAME, run(&args))
+    console::finish(NAME, muster_client::block_on(run(&args)))
 }
 
 pub(crate) fn command() -> CommandSyntax<()> {
     CommandSyntax {
         name: NAME,
         operands: "JOB[_TASK]",
-        summary: "Show how well a job used its CPUs, memory and GPUs, and what it cost. \
+        summary: "Show how well a job used its CPUs, memory and GPUs, what it cost, and what to \
+                  ask for next time. \
                   The id of an array gives a summary of its tasks.",
         order: OperandOrder::Permute,
         misuse_status: 1,
@@ -44,7 +48,7 @@ pub(crate) fn command() -> CommandSyntax<()> {
     }
 }
 
-fn run(args: &[OsString]) -> Result<(), Exit> {
+async fn run(args: &[OsString]) -> Result<(), Exit> {
     let [id] = &command().parse(&mut (), args)?[..] else {
         return Err(Exit::error("name one job, as in `seff 12` or `seff 12_3`"));
     };
@@ -52,30 +56,89 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let target = target.ok_or_else(|| Exit::error(format!("Invalid job id: {}", id.display())))?;
     let filter = Some(target::filter([&target]));
     let query = HistoryQuery { filter, every_attempt: true, steps: true, ..Default::default() };
-    let answer = queries::load(&mut BlockingClient::connect()?, "seff:", Subject::History(query))?;
+    let mut connection = ClusterConnection::find()?;
+    let answer = queries::loaded("seff:", connection.read(Subject::History(query)).await)?;
     let attempts = Vec::from_iter(
         DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
     );
-    let lines = report(&attempts).ok_or_else(|| Exit::silent(2).and_bare("Job not found."))?;
+    let report = EfficiencyReport::new(&attempts);
+    let mut report = report.ok_or_else(|| Exit::silent(2).and_bare("Job not found."))?;
+    report.measure(&connection, usize::MAX).await;
+    report.suggest(&mut connection).await;
     output::print(&output::style(NAME), answer.now_ms, |page| {
-        lines.into_iter().try_for_each(|line| page.line(line))
+        report.lines().into_iter().try_for_each(|line| page.line(line))
     })
 }
 
-/// The lines of the report. The efficiency is that of each job's last attempt, and the cost covers
-/// all attempts.
-pub fn report(attempts: &[DisplayedJob]) -> Option<Vec<String>> {
-    let attempts = &of_latest_jobs(attempts);
-    let lasts: BTreeMap<_, _> = attempts.iter().map(|job| (job.view.id, *job)).collect();
-    let mut lines = match &Vec::from_iter(lasts.into_values())[..] {
-        [] => return None,
-        [job] if job.index().is_some() || job.array().is_none() => one(job),
-        tasks => summary(tasks),
-    };
-    let is_imported = attempts.iter().any(|job| job.view.imported);
-    lines.extend(is_imported.then(|| "Imported: from another scheduler's records".into()));
-    lines.extend(cost(attempts));
-    Some(lines)
+/// The report on a job or an array. The efficiency is that of each job's last attempt, and the cost
+/// covers all attempts.
+pub struct EfficiencyReport<'a> {
+    attempts: Vec<DisplayedJob<'a>>,
+    /// The last attempt of each job. There is at least one.
+    lasts: Vec<DisplayedJob<'a>>,
+    /// For a running job that was measured: its record as if it ended now, or why that is not known.
+    so_far: Option<Result<JobView, String>>,
+    suggestion: Option<String>,
+}
+
+impl<'a> EfficiencyReport<'a> {
+    pub fn new(attempts: &[DisplayedJob<'a>]) -> Option<Self> {
+        let attempts = of_latest_jobs(attempts);
+        let lasts: BTreeMap<_, _> = attempts.iter().map(|job| (job.view.id, *job)).collect();
+        let lasts = Vec::from_iter(lasts.into_values());
+        (!lasts.is_empty()).then_some(Self { attempts, lasts, so_far: None, suggestion: None })
+    }
+
+    /// `None` for a whole array.
+    fn sole_job(&self) -> Option<DisplayedJob<'a>> {
+        match self.lasts[..] {
+            [job] if job.index().is_some() || job.array().is_none() => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Asks the nodes of a running job, unless the job and its steps have over `most_parts` parts on
+    /// them. Nodes know nothing of a past moment.
+    pub async fn measure(&mut self, connection: &ClusterConnection, most_parts: usize) {
+        let Some(job) = self.sole_job() else { return };
+        let is_on_nodes = [JobState::Running, JobState::Suspended].contains(&job.state());
+        if is_on_nodes && connection.historical_source().is_none() {
+            self.so_far = Some(live::so_far(connection, job, most_parts).await);
+        }
+    }
+
+    /// A query that fails costs only this line of the report.
+    async fn suggest(&mut self, connection: &mut ClusterConnection) {
+        let job = self.lasts.iter().find(|job| job.view.start_ms.is_some());
+        let job = job.unwrap_or(&self.lasts[0]);
+        let ends = self.lasts.iter().map(|job| job.view.end_ms.unwrap_or(job.now_ms));
+        let query = suggest::query(job, Time(ends.max().unwrap_or(job.now_ms)));
+        self.suggestion = match queries::loaded("seff:", connection.read(query).await) {
+            Ok(found) => suggest::line(job, &Vec::from_iter(DisplayedJob::all(&found, job.units))),
+            Err(_) => Some("Suggested: not known, since earlier runs could not be read".into()),
+        };
+    }
+
+    /// The record that the efficiency is taken from, or `None` for a whole array.
+    pub fn rated(&self) -> Option<&JobView> {
+        let job = self.sole_job()?;
+        Some(self.so_far.iter().flatten().next().unwrap_or(job.view))
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = match self.sole_job().zip(self.rated()) {
+            Some((job, view)) => {
+                let failure = self.so_far.as_ref().and_then(|so_far| so_far.as_ref().err());
+                one(&DisplayedJob { view, ..job }, failure)
+            }
+            None => summary(&self.lasts),
+        };
+        lines.extend(self.suggestion.clone());
+        let is_imported = self.attempts.iter().any(|job| job.view.imported);
+        lines.extend(is_imported.then(|| "Imported: from another scheduler's records".into()));
+        lines.extend(cost(&self.attempts));
+        lines
+    }
 }
 
 /// An imported history may have one id for several jobs. This keeps the attempts of the last job
@@ -94,7 +157,7 @@ fn of_latest_jobs<'a>(attempts: &[DisplayedJob<'a>]) -> Vec<DisplayedJob<'a>> {
     of_one_id.flat_map(|all| all.chunk_by(is_same_job).next_back()).flatten().copied().collect()
 }
 
-fn one(job: &DisplayedJob) -> Vec<String> {
+fn one(job: &DisplayedJob, failure: Option<&String>) -> Vec<String> {
     let mut lines = vec![format!("Job ID: {}", job.view.id)];
     lines.extend(job.array().map(|_| format!("Array Job ID: {}", job.name())));
     lines.extend(ownership(job));
@@ -114,7 +177,10 @@ fn one(job: &DisplayedJob) -> Vec<String> {
     let Some(used) = JobEfficiency::of(job) else {
         let why =
             if job.has_ended() { "that never ran".into() } else { format!("in the {state} state") };
-        lines.push(format!("Efficiency not available for jobs {why}."));
+        lines.push(match failure {
+            Some(failure) => format!("Efficiency not available: {failure}"),
+            None => format!("Efficiency not available for jobs {why}."),
+        });
         return lines;
     };
     lines.extend(used.of_cpus());
@@ -129,6 +195,7 @@ fn one(job: &DisplayedJob) -> Vec<String> {
     ]);
     lines.extend((tres.gpus > 0).then(|| format!("GPUs: {}", tres.gpus)));
     lines.extend(used.of_gpus());
+    lines.extend((!job.has_ended()).then(|| "Note: these figures are for the run so far".into()));
     lines
 }
 

@@ -1,6 +1,8 @@
 //! Tests of the reports on made-up jobs.
 
-use muster_proto::v1::{Answer, GpuUsage, JobState, JobView, Outcome, Usage, outcome};
+use muster_proto::v1::{
+    Answer, GpuUsage, JobSpec, JobState, JobView, Outcome, Usage, UseCurves, outcome,
+};
 
 use super::*;
 use crate::views::builders::job;
@@ -30,7 +32,7 @@ fn shown(jobs: Vec<JobView>) -> String {
     let attempts = Vec::from_iter(
         DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
     );
-    report(&attempts).unwrap().join("\n")
+    EfficiencyReport::new(&attempts).unwrap().lines().join("\n")
 }
 
 #[test]
@@ -88,4 +90,33 @@ fn memory_is_the_peak_of_all_tasks_and_of_steps_that_ran_side_by_side() {
     assert_eq!(utilized(&[("n1", 0, 5, 200), ("n1", 5, 9, 300), ("n2", 0, 9, 250)]), "300.00 MB");
     assert_eq!(utilized(&[("n1", 0, 6, 200), ("n[1-2]", 5, 9, 300)]), "500.00 MB");
     assert_eq!(utilized(&[("n1", 0, 9, 900), ("n1", 0, 9, 900)]), "1.00 GB");
+}
+
+/// The suggestion after runs with these states and CPU seconds, for a job with two CPUs a task.
+fn suggested(runs: &[(JobState, u64)], change: fn(&mut JobView)) -> Option<String> {
+    let jobs = (1..).zip(runs).map(|(id, &(state, cpu_s))| {
+        let two_cpus =
+            |spec: &mut JobSpec| spec.resources.as_mut().unwrap().cpus_per_task = Some(2);
+        ran(id, state, cpu_s).asking(two_cpus).0
+    });
+    let mut answer = Answer { jobs: jobs.collect(), ..Answer::default() };
+    change(&mut answer.jobs[0]);
+    let found = Vec::from_iter(DisplayedJob::all(&answer, MemoryUnits::default()));
+    let line = suggest::line(found.last()?, &found)?;
+    Some(line.strip_prefix("Suggested: ")?.split(" (").next()?.into())
+}
+
+#[test]
+fn sizes_are_suggested_from_the_most_that_a_run_of_the_same_job_needed() {
+    use JobState::{Completed, OutOfMemory, Timeout};
+    let light = [(Completed, 3600), (Completed, 100)];
+    assert_eq!(suggested(&light, |_| ()).unwrap(), "--cpus-per-task=1 --mem=400M --time=01:15:00");
+    let has_burst = |job: &mut JobView| {
+        let curves = UseCurves { period_s: 4, span_ms: 8000, cpu_ms: vec![8000], ..<_>::default() };
+        job.outcome.as_mut().unwrap().curves = Some(curves.into());
+    };
+    assert_eq!(suggested(&light, has_burst).unwrap(), "--mem=400M --time=01:15:00");
+    let too_small = [(OutOfMemory, 0), (Timeout, 0), (Completed, 7200)];
+    assert_eq!(suggested(&too_small, |_| ()).unwrap(), "--mem=2100M --time=02:00:00");
+    assert_eq!(suggested(&light, |job| job.spec.as_mut().unwrap().command = "/other".into()), None);
 }

@@ -8,6 +8,7 @@ use muster_proto::v1::{
     memory,
 };
 use muster_slurm::shape;
+use muster_slurm::syntax::duration::padded;
 use muster_slurm::syntax::{gres, hostlist};
 use muster_slurm::units::Minutes;
 
@@ -432,9 +433,11 @@ impl<'a> DisplayedJob<'a> {
         JobExitCode { status: self.view.derived_exit_code, signal: self.view.derived_signal }
     }
 
-    /// Why the job could not start or was lost, unless an operator has written something else.
+    /// Why the job could not start, was lost or was found idle, unless an operator has written something else.
     pub(crate) fn system_comment(&self) -> CellValue<'a> {
         let detail = self.view.outcome.as_ref().map(|outcome| &outcome.detail);
-        CellValue::from(&self.view.system_comment).or(detail.into())
+        let idle_s = self.view.stop.as_ref().map(|stop| stop.idle_s).filter(|idle_s| *idle_s > 0);
+        let idle = idle_s.map(|idle_s| format!("its GPUs were idle for {}", padded(idle_s.into())));
+        CellValue::from(&self.view.system_comment).or(idle.into()).or(detail.into())
     }
 }

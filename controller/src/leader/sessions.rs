@@ -59,6 +59,12 @@ impl LeaderState {
             Some(report::Kind::Frozen(frozen)) => {
                 self.record_for(node, decide::thawed(&self.state, node, frozen))
             }
+            Some(report::Kind::GpuError(error)) => {
+                self.record_for(node, decide::gpu_error(&self.state, node, error))
+            }
+            // A node that is not ready may have its jobs frozen.
+            Some(report::Kind::IdleGpus(_)) if !was_ready => {}
+            Some(report::Kind::IdleGpus(idle)) => self.idle_gpus.hear(&self.state, node, &idle),
             Some(report::Kind::Hello(_)) | None => self.close(node),
         }
         if !was_ready {

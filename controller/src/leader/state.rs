@@ -73,6 +73,7 @@ pub struct LeaderState {
     pub(super) state: State,
     pub(super) node_sessions: NodeSessions,
     keep_alives: ClientKeepAlives,
+    pub(super) idle_gpus: decide::IdleGpuWatch,
     pub(super) sessions: BTreeMap<String, AgentSession>,
     pub(super) attachment_store: AttachmentStore,
     pub(super) refusal_log: RefusalLog,
@@ -115,6 +116,7 @@ impl LeaderState {
             state,
             node_sessions: NodeSessions::default(),
             keep_alives: ClientKeepAlives::default(),
+            idle_gpus: decide::IdleGpuWatch::default(),
             sessions: BTreeMap::new(),
             attachment_store: AttachmentStore::default(),
             refusal_log: RefusalLog::default(),
@@ -280,6 +282,12 @@ impl LeaderState {
             }
         }
         self.tick_power();
+        for attempt in self.idle_gpus.tick(&self.state, muster_core::sessions::TICK) {
+            if !self.is_full() {
+                let events = self.idle_gpus.judge(&self.state, attempt);
+                self.record(None, events);
+            }
+        }
         for job in self.keep_alives.tick(&self.state, watched) {
             if !self.is_full() {
                 self.record(None, decide::abandon(&self.state, job));

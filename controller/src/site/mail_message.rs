@@ -124,6 +124,7 @@ impl MailWording<'_> {
             MailType::TimeLimit90 => "Reached 90% of time limit",
             MailType::TimeLimit80 => "Reached 80% of time limit",
             MailType::TimeLimit50 => "Reached 50% of time limit",
+            MailType::IdleGpus => "GPUs are idle",
             MailType::Unspecified | MailType::StageOut | MailType::ArrayTasks => "unknown",
         }
     }

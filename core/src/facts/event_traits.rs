@@ -146,6 +146,11 @@ impl<'a> EventTraits<'a> {
                 .changes_capacity()
                 .orders(OrderScope::Nodes(std::slice::from_ref(&it.node)))
                 .leader(LeaderEffect::CheckNode(&it.node)),
+            Kind::GpuError(it) => match it.attempt {
+                Some(attempt) => Self::of_job("gpu_error", EventSubject::Job(attempt.job)),
+                None => Self::of_cluster("gpu_error", EventAudience::NodeWatchers),
+            }
+            .leaves_schedule(),
             Kind::NodeRemarked(_) => {
                 Self::of_cluster("node_remarked", EventAudience::NodeWatchers).leaves_schedule()
             }
@@ -367,6 +372,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::OwnerKeyMade(_)
             | Kind::NodeRegistered(_)
             | Kind::NodeRemarked(_)
+            | Kind::GpuError(_)
             | Kind::NodesPowered(_)
             | Kind::ProgramDue(_)
             | Kind::ProgramEnded(_)

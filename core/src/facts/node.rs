@@ -20,6 +20,7 @@ pub struct NodeRecord {
     pub instance_id: String,
     pub instance_type: String,
     pub power: NodePower,
+    pub gpu_errors: super::RecentGpuErrors,
 }
 
 impl NodeRecord {

@@ -317,6 +317,7 @@ fn ended(job: &Job, end: &JobEnd) -> &'static str {
         (JobState::Failed, _) if never_ran => "JobLaunchFailure",
         (JobState::Failed, _) => "NonZeroExitCode",
         (_, Some(Cause::Abandoned)) => "InactiveLimit",
+        (_, Some(Cause::IdleGpus)) => "IdleGpus",
         (_, Some(Cause::DependencyFailed)) => "DependencyNeverSatisfied",
         (JobState::Deadline, _) => "DeadLine",
         (JobState::Timeout, _) => "TimeLimit",

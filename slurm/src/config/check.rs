@@ -224,6 +224,10 @@ pub fn partition(partition: &PartitionConfig) -> Result<(), String> {
     let max_nodes = partition.max_nodes.unwrap_or(u32::MAX);
     ensure!(partition.min_nodes <= max_nodes, "partition {name} has a MinNodes above its MaxNodes");
     ensure!(
+        !(1..=partition.idle_gpu_warn_s).contains(&partition.idle_gpu_cancel_s),
+        "partition {name} has an IdleGpuWarnTime that is not below its IdleGpuCancelTime"
+    );
+    ensure!(
         is_sane([partition.default_memory, partition.max_memory]),
         "partition {name} has a memory limit out of range"
     );

@@ -4,6 +4,7 @@ pub mod arrays;
 pub mod batch;
 pub mod components;
 pub mod enforcement;
+pub mod gpu_use;
 pub mod gpus;
 pub mod json;
 pub mod kindness;

@@ -33,7 +33,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
         DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
     );
     let steps = Vec::from_iter(attempts.iter().copied().flat_map(DisplayedStep::all));
-    let figures = seff::report(&attempts).unwrap_or_default();
+    let (figures, curves) = crate::use_curves::rate(&request.connection, &attempts).await;
     Ok(html! {
         div #job data-live {
             section {
@@ -52,6 +52,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                     }
                 }
             }
+            (curves)
             section {
                 (heading("Timeline", why.events.len()))
                 (chart(request, last(&attempts, LANES), last(&steps, LANES), answer.now_ms).draw())

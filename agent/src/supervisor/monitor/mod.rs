@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{GpuUsage, Outcome, SignalOrder, Terms, Usage, outcome};
+use muster_proto::v1::{Outcome, SignalOrder, Terms, outcome};
 use muster_slurm::units::Minutes;
 use nix::sys::eventfd::EventFd;
 
@@ -21,13 +21,13 @@ use self::freezer::LeaseFreezer;
 use self::reboot::{SHUT_DOWN, ShutdownDetector};
 use super::fault::{OrFault, StartFault};
 use super::job::LaunchedJob;
+use super::process::curves::CurveRecorder;
 use super::process::tree::ProcessTree;
 use super::protocol::ending::EndReason;
 use super::protocol::orders::{FRAME_BYTES, SupervisorOrder};
 use super::sys;
 use super::sys::PollSet;
 use crate::cgroup::Cgroup;
-use crate::gpu;
 use crate::spool::UnitFolder;
 
 /// Replaces `KillWait` for a program that has not begun. Such a program has nothing to clean up,
@@ -65,6 +65,8 @@ pub struct UnitMonitor<'a> {
     held_signals: Option<BTreeSet<(u32, Scope)>>,
     /// The lines of `scontrol notify` that are yet to be written.
     pub messages: Vec<String>,
+    /// The beginning of the next signal's message.
+    message_parts: String,
     last_terms: u32,
     clock: RunClock,
     /// `None` once nothing is left to freeze.
@@ -73,7 +75,6 @@ pub struct UnitMonitor<'a> {
     is_cgroup_frozen: bool,
     /// While the processes are stopped: when they next get SIGSTOP, and the pause after that.
     next_stop: Option<(Instant, Duration)>,
-    gpu_usage: Option<GpuUsage>,
     ending: Option<EndReason>,
     kill_at: Option<Instant>,
     must_kill: bool,
@@ -86,9 +87,11 @@ impl<'a> UnitMonitor<'a> {
         control: &'a File,
         limit: Option<Duration>,
     ) -> Result<Self, StartFault> {
+        let mut processes = ProcessTree::new(None)?;
+        processes.recorder = CurveRecorder::new(Instant::now(), job.sample_interval_s());
         Ok(Self {
             job,
-            processes: ProcessTree::new(None)?,
+            processes,
             displaced_by: None,
             lost_node: None,
             limit_reached: None,
@@ -99,12 +102,12 @@ impl<'a> UnitMonitor<'a> {
             last_signal: 0,
             held_signals: Some(BTreeSet::new()),
             messages: Vec::new(),
+            message_parts: String::new(),
             last_terms: 0,
             clock: RunClock::start(Instant::now(), limit),
             freezer: LeaseFreezer::new(job, folder),
             is_cgroup_frozen: false,
             next_stop: None,
-            gpu_usage: None,
             ending: None,
             kill_at: None,
             must_kill: false,
@@ -199,9 +202,10 @@ impl<'a> UnitMonitor<'a> {
                     endings.push(EndReason::Reboot);
                 }
                 Some(SupervisorOrder::Terms(terms)) => self.accept(terms),
-                Some(SupervisorOrder::GpuUsage(more)) => {
-                    self.gpu_usage = Some(gpu::add(self.gpu_usage.unwrap_or_default(), more));
+                Some(SupervisorOrder::GpuSample(sample)) => {
+                    self.processes.recorder.note_gpus(Instant::now(), sample);
                 }
+                Some(SupervisorOrder::MessagePart(part)) => self.message_parts += &part,
                 None => {}
             }
         }
@@ -287,12 +291,13 @@ impl<'a> UnitMonitor<'a> {
     }
 
     fn signal(&mut self, order: SignalOrder) {
+        let message = std::mem::take(&mut self.message_parts) + &order.message;
         if order.serial <= self.last_signal {
             return;
         }
         self.last_signal = order.serial;
-        if !order.message.is_empty() {
-            return self.messages.push(order.message);
+        if !message.is_empty() {
+            return self.messages.push(message);
         }
         let asked = order.signal.unwrap_or_default();
         match &mut self.held_signals {
@@ -365,7 +370,7 @@ impl<'a> UnitMonitor<'a> {
         let mut is_gone = self.processes.kill_all(self.job.unkillable_after);
         let lost = self.lost_to_reboot();
         let oom_kills = self.processes.oom_kills();
-        let usage = Usage { gpus: self.gpu_usage, ..self.processes.usage() };
+        let (usage, curves) = self.processes.final_usage();
         let is_abrupt = self.is_frozen() || self.ending.is_some_and(EndReason::is_immediate);
         if let Some(epilog) = epilog.filter(|_| !is_abrupt) {
             epilog(&mut self.processes);
@@ -390,6 +395,7 @@ impl<'a> UnitMonitor<'a> {
         }
         outcome.unkillable = !is_gone;
         outcome.usage = Some(usage);
+        outcome.curves = curves.map(Box::new);
         (outcome, oom_kills)
     }
 }

@@ -7,12 +7,13 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use muster_proto::v1::{LiveUsage, Usage, outcome};
+use muster_proto::v1::{LiveUsage, Usage, UseCurves, outcome};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal::SIGCHLD;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
 
+use super::curves::CurveRecorder;
 use super::pam::PamSession;
 use super::resident::{MemoryPeaks, SampleSchedule};
 use super::start::{TaskProcess, TaskSetup};
@@ -40,6 +41,7 @@ pub struct ProcessTree {
     /// Under `UsePAM`, the session that new processes join.
     session: Option<PamSession>,
     peaks: MemoryPeaks,
+    pub recorder: CurveRecorder,
     /// This is `None` except while a script or tasks run.
     schedule: Option<SampleSchedule>,
 }
@@ -55,6 +57,7 @@ impl ProcessTree {
             child_exits,
             session: None,
             peaks: MemoryPeaks::default(),
+            recorder: CurveRecorder::new(Instant::now(), 0),
             schedule: None,
         })
     }
@@ -220,8 +223,9 @@ impl ProcessTree {
         self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }
 
-    /// Starts sampling memory. Call this once all tasks have been started.
+    /// Starts sampling. Call this once all tasks have been started.
     pub fn begin_sampling(&mut self, interval_s: u32) {
+        self.recorder.begin(Instant::now());
         self.peaks = MemoryPeaks::new(self.tasks.iter().map(|task| task.process.pid.as_raw()));
         self.schedule =
             (!self.tasks.is_empty()).then(|| SampleSchedule::start(Instant::now(), interval_s));
@@ -241,7 +245,7 @@ impl ProcessTree {
             Duration::from_micros(user_us + system_us)
         };
         let before = spent();
-        self.sample(&self.members());
+        self.sample_running();
         schedule.advance(now, spent().saturating_sub(before));
         self.schedule = Some(schedule);
     }
@@ -254,20 +258,46 @@ impl ProcessTree {
         }
     }
 
+    /// Takes a sample that the curves may use too. Returns the processes.
+    fn sample_running(&mut self) -> BTreeSet<i32> {
+        let running = self.members();
+        self.sample(&running);
+        let now = Instant::now();
+        if self.recorder.is_due(now) {
+            let (user_us, system_us) = self.cpu_time(&running);
+            self.recorder.note(now, user_us + system_us, Some(self.peaks.now_bytes));
+        }
+        running
+    }
+
     fn sample(&mut self, pids: &BTreeSet<i32>) {
         let processes = pids.iter().filter_map(|&pid| Some((pid, memory_of(pid)?))).collect();
         self.peaks.sample(&processes, self.cgroup.as_ref().and_then(Cgroup::charge));
     }
 
-    /// `Resident.max_rank` is a task's index on this node.
-    pub fn usage(&self) -> Usage {
-        self.usage_with(&BTreeSet::new())
+    /// Call this once the processes are gone. `Resident.max_rank` is a task's index on this node.
+    pub fn final_usage(&mut self) -> (Usage, Option<UseCurves>) {
+        let usage = self.usage_with(&BTreeSet::new());
+        let now = Instant::now();
+        if !self.tasks.is_empty() {
+            self.recorder.note(now, usage.user_us + usage.system_us, None);
+        }
+        (usage, self.recorder.curves(now))
+    }
+
+    /// For a node that holds a job and does not run its script.
+    pub fn live_gpu_usage(&mut self) -> LiveUsage {
+        LiveUsage {
+            usage: self.recorder.gpus.map(|gpus| Usage { gpus: Some(gpus), ..Usage::default() }),
+            curves: self.recorder.curves(Instant::now()),
+            ..LiveUsage::default()
+        }
     }
 
     pub fn live_usage(&mut self) -> LiveUsage {
-        let running = self.members();
-        self.sample(&running);
+        let running = self.sample_running();
         LiveUsage {
+            curves: self.recorder.curves(Instant::now()),
             usage: Some(self.usage_with(&running)),
             memory_bytes: self.peaks.now_bytes,
             tasks: self.tasks.len() as u32,
@@ -279,14 +309,18 @@ impl ProcessTree {
         }
     }
 
-    fn usage_with(&self, running: &BTreeSet<i32>) -> Usage {
+    /// User and system time, in microseconds.
+    fn cpu_time(&self, running: &BTreeSet<i32>) -> (u64, u64) {
         let counted = || {
             let ended = rusage(UsageWho::RUSAGE_CHILDREN);
             let running = cpu_time(running);
             (ended.0 + running.0, ended.1 + running.1)
         };
-        let (user_us, system_us) =
-            self.cgroup.as_ref().and_then(Cgroup::cpu_time).unwrap_or_else(counted);
+        self.cgroup.as_ref().and_then(Cgroup::cpu_time).unwrap_or_else(counted)
+    }
+
+    fn usage_with(&self, running: &BTreeSet<i32>) -> Usage {
+        let (user_us, system_us) = self.cpu_time(running);
         let [virtual_size, read, written] = self.peaks.size_and_traffic();
         Usage {
             user_us,
@@ -296,7 +330,7 @@ impl ProcessTree {
             virtual_size,
             read,
             written,
-            gpus: None,
+            gpus: self.recorder.gpus,
         }
     }
 }

@@ -18,6 +18,7 @@ pub enum EndReason {
     Preempted = 9,
     /// The machine is going down in order. Unlike `Shutdown`, this leaves time to save work.
     Reboot = 10,
+    IdleGpus = 11,
 }
 
 impl From<Cause> for EndReason {
@@ -33,6 +34,7 @@ impl From<Cause> for EndReason {
             Cause::Superseded => Self::Superseded,
             Cause::Finished => Self::Finished,
             Cause::Abandoned => Self::Abandoned,
+            Cause::IdleGpus => Self::IdleGpus,
         }
     }
 }
@@ -48,6 +50,7 @@ impl EndReason {
             Self::Abandoned => Some(" DUE TO INACTIVITY"),
             Self::Requeued => Some(" DUE TO JOB REQUEUE"),
             Self::Preempted => Some(" DUE TO PREEMPTION"),
+            Self::IdleGpus => Some(" DUE TO IDLE GPUS"),
             Self::Finished => None,
         }
     }

@@ -1,11 +1,11 @@
 //! The assignment that starts a supervisor, and the orders that the agent later writes to its FIFO.
 
-use muster_proto::v1::{GpuUsage, Launch, Share, SignalOrder, Terms};
+use muster_proto::v1::{Launch, Share, SignalOrder, Terms};
 use muster_slurm::syntax::hostlist;
 use prost::Message;
 
 use crate::cgroup::{CgroupTree, GpuFilter};
-use crate::gpu::GpuTraits;
+use crate::gpu::{GpuSample, GpuTraits};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct UnitAssignment {
@@ -78,9 +78,8 @@ pub enum SupervisorOrder {
     Shutdown(()),
     #[prost(message, tag = "4")]
     Terms(Terms),
-    /// The usage of the job's GPUs since the last such order.
     #[prost(message, tag = "5")]
-    GpuUsage(GpuUsage),
+    GpuSample(GpuSample),
     /// Names the job that preempts this unit's job. A `Stop` follows.
     #[prost(uint64, tag = "6")]
     Displaced(u64),
@@ -90,22 +89,39 @@ pub enum SupervisorOrder {
     /// The machine is going down in order.
     #[prost(message, tag = "9")]
     Reboot(()),
+    /// A piece of the next `Signal`'s message, which is too long for one frame.
+    #[prost(string, tag = "10")]
+    MessagePart(String),
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct OrderEnvelope {
-    #[prost(oneof = "SupervisorOrder", tags = "1, 2, 3, 4, 5, 6, 7, 9")]
+    #[prost(oneof = "SupervisorOrder", tags = "1, 2, 3, 4, 5, 6, 7, 9, 10")]
     control: Option<SupervisorOrder>,
 }
 
 /// Every order is padded to this length. A write of less than `PIPE_BUF` arrives whole or not at
 /// all.
 pub const FRAME_BYTES: usize = 128;
+/// How much of a message fits a frame, beside the largest ids.
+const MESSAGE_PART_BYTES: usize = 64;
 
 impl SupervisorOrder {
-    pub fn to_frame(&self) -> Vec<u8> {
-        let mut frame =
-            OrderEnvelope { control: Some(self.clone()) }.encode_length_delimited_to_vec();
+    /// The frames of the longest message still fit `PIPE_BUF` together.
+    pub fn into_frames(mut self) -> Vec<u8> {
+        let mut frames = Vec::new();
+        while let Self::Signal(SignalOrder { message, .. }) = &mut self
+            && message.len() > MESSAGE_PART_BYTES
+        {
+            let part = message.drain(..message.floor_char_boundary(MESSAGE_PART_BYTES));
+            frames.extend(Self::MessagePart(part.collect()).into_frame());
+        }
+        frames.extend(self.into_frame());
+        frames
+    }
+
+    fn into_frame(self) -> Vec<u8> {
+        let mut frame = OrderEnvelope { control: Some(self) }.encode_length_delimited_to_vec();
         frame.resize(FRAME_BYTES, 0);
         frame
     }

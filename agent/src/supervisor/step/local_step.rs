@@ -102,8 +102,10 @@ impl<'a> LocalStep<'a> {
         self.outline.tasks as usize
     }
 
-    /// Turns the index of this node's largest task into its rank, and adds the node.
-    pub fn name_largest_task(&self, usage: &mut Option<Usage>) {
+    /// Turns the index of this node's largest task into its rank, and adds the node. The GPUs' totals
+    /// are left out, because steps may share a GPU and accounting has the job's.
+    pub fn adapt_usage(&self, usage: &mut Option<Usage>) {
+        usage.iter_mut().for_each(|usage| usage.gpus = None);
         let figures = usage
             .iter_mut()
             .flat_map(|it| [&mut it.resident, &mut it.virtual_size, &mut it.read, &mut it.written]);

@@ -348,7 +348,7 @@ impl StepSupervisor<'_> {
             }
             SupervisorRequest::Measure(_) if self.finished_at.is_none() => {
                 let mut live = self.monitor.processes.live_usage();
-                self.local_step.name_largest_task(&mut live.usage);
+                self.local_step.adapt_usage(&mut live.usage);
                 connection.answer(SupervisorReply::Usage(live));
             }
             _ => connection
@@ -413,7 +413,7 @@ impl StepSupervisor<'_> {
             }
         }));
         self.pmix_folder.take().into_iter().for_each(|folder| folder.remove(local_step.job));
-        self.local_step.name_largest_task(&mut finished.usage);
+        self.local_step.adapt_usage(&mut finished.usage);
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));
         if oom_kills > 0 {

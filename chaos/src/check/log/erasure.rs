@@ -35,6 +35,7 @@ impl LogModel {
             | Kind::JobAccruing(_)
             | Kind::JobRemarked(_)
             | Kind::NodeRemarked(_)
+            | Kind::GpuError(_)
             | Kind::NodesPowered(_)
             | Kind::ProgramDue(_)
             | Kind::ProgramEnded(_)

@@ -66,6 +66,7 @@ impl LogModel {
             | Kind::Erased(_)
             | Kind::JobSuspended(_)
             | Kind::NodeRemarked(_)
+            | Kind::GpuError(_)
             | Kind::NodesPowered(_)
             | Kind::ProgramDue(_)
             | Kind::ProgramEnded(_)
@@ -210,6 +211,7 @@ impl LogModel {
                 require!(Authority, may, "{} gets a token of {}", asker.name, token.user);
             }
             Kind::NodeRemarked(_) => {}
+            Kind::GpuError(error) => self.add_gpu_error(error, origin)?,
             Kind::NodesPowered(powered) => self.power_nodes(powered)?,
             Kind::ProgramDue(due) => self.add_program(due)?,
             Kind::ProgramEnded(ended) => self.end_program(ended)?,
@@ -302,6 +304,7 @@ impl LogModel {
             }
             Kind::Stopping(stopping) => {
                 self.check_overrun(stopping)?;
+                self.check_idle_gpus(stopping)?;
                 let now = Some(self.time_ms).filter(|_| step(stopping.unit).is_none());
                 let attempt = self.attempt(whole(stopping.unit), &LIVE[1..], "stops")?;
                 attempt.stopped_ms = attempt.stopped_ms.or(now);

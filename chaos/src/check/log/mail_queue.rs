@@ -42,6 +42,7 @@ pub fn mail_heading(mail: &MailDue) -> (String, String) {
         MailType::Begin => "Began",
         MailType::End => "Ended",
         MailType::Requeue => "Requeued",
+        MailType::IdleGpus => "GPUs are idle",
         other => other.as_str_name(),
     };
     (mail.array.unwrap_or(mail.attempt.unwrap_or_default().job).to_string(), word.to_owned())

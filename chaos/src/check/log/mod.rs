@@ -8,6 +8,7 @@ mod accounts;
 mod components;
 mod erasure;
 mod follow;
+mod gpus;
 mod job;
 mod ledger;
 mod limits;

@@ -56,6 +56,8 @@ pub struct LogModel {
     pub readings: BTreeSet<(u32, u64)>,
     /// The proofs of the tokens for joining that have not been revoked.
     pub(super) invitations: BTreeSet<Bytes>,
+    /// The node, time and Xid of each GPU error.
+    pub gpu_errors: BTreeSet<(String, i64, u32)>,
     /// The index of the entry that is being applied.
     pub(super) index: u64,
     pub(super) last_batch: Option<BatchId>,

@@ -5,6 +5,7 @@ pub(super) mod configure;
 pub(super) mod erase;
 pub(super) mod fork;
 pub(super) mod format;
+pub(super) mod gpu_errors;
 pub(super) mod hosts;
 pub(super) mod import;
 pub(super) mod nodes;

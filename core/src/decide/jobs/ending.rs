@@ -11,6 +11,7 @@ use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Config, Hold, JobEnded, JobState, Outcome, ShareEnded, StepEnded, Stop, Stopping,
 };
+use muster_slurm::curves;
 use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::{Attempt, Time, Unit};
 
@@ -31,6 +32,7 @@ pub(in crate::decide) struct EndedShare<'a> {
 /// node is stale, and changes no job.
 pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec<Kind> {
     outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
+    outcome.curves.take_if(|sent| !curves::is_sound(sent));
     let is_current = state.live(unit).is_some_and(|live| live.is_on(node));
     let fault = match outcome.kind() {
         // Unkillable processes still occupy the node, even if the report is stale.
@@ -137,7 +139,14 @@ fn end_step(state: &State, step: LiveUnit, outcomes: &[&Outcome]) -> Kind {
 
 fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome]) -> Vec<Kind> {
     let job = whole.job;
-    let (ended_state, outcome) = final_state::of_job(&job.spec, whole.stop(), outcomes);
+    let (ended_state, mut outcome) = final_state::of_job(&job.spec, whole.stop(), outcomes);
+    if let Some(all) = &mut outcome.curves {
+        whole
+            .run
+            .past_steps
+            .values()
+            .for_each(|step| curves::add_step(all, whole.run.started, step));
+    }
     let next_run = cron::next_run(state, job).filter(|_| ended_state != JobState::Cancelled);
     let requeued_with = match requeue_hold(state.config(), job, ended_state, &outcome, outcomes) {
         // A job of a crontab may run any number of times.

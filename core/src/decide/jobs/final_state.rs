@@ -5,6 +5,7 @@ use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GpuUsage, JobSpec, JobState, Outcome, Stop, Usage};
+use muster_slurm::curves;
 use muster_slurm::shape::has_script;
 use muster_slurm::usage::add_peaks;
 
@@ -45,7 +46,7 @@ pub(in crate::decide) fn of_job(
         outcome.usage.get_or_insert_default().gpus = Some(gpus);
     }
     let state = match stop.map(Stop::cause) {
-        Some(Cause::Cancelled) => JobState::Cancelled,
+        Some(Cause::Cancelled | Cause::IdleGpus) => JobState::Cancelled,
         Some(Cause::Preempted) => JobState::Preempted,
         Some(Cause::Requeued) => JobState::Requeued,
         Some(Cause::Abandoned | Cause::ReservationEnded | Cause::BudgetSpent) => JobState::Timeout,
@@ -119,7 +120,7 @@ fn by_exit(outcome: &Outcome) -> JobState {
     }
 }
 
-/// Adds what went wrong on any node, and takes the latest end.
+/// Adds what went wrong on any node, sums the curves, and takes the latest end.
 fn with_faults(own: Outcome, outcomes: &[&Outcome]) -> Outcome {
     let any = |flag: fn(&Outcome) -> bool| outcomes.iter().copied().any(flag);
     Outcome {
@@ -134,6 +135,8 @@ fn with_faults(own: Outcome, outcomes: &[&Outcome]) -> Outcome {
             .cloned()
             .unwrap_or_default(),
         end_ms: outcomes.iter().map(|outcome| outcome.end_ms).max().unwrap_or_default(),
+        curves: curves::of_nodes(outcomes.iter().filter_map(|it| it.curves.as_deref()))
+            .map(Box::new),
         ..own
     }
 }

@@ -6,6 +6,7 @@ pub(super) mod control;
 pub(super) mod cron;
 pub(super) mod ending;
 pub(super) mod final_state;
+pub(super) mod idle_gpus;
 pub(super) mod leaving;
 mod ports;
 pub(super) mod remarks;

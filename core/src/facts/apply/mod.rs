@@ -102,6 +102,9 @@ impl Facts {
                 self.change_node(changed);
                 change = FactsChange::Outage(changed.node.clone());
             }
+            Kind::GpuError(error) => {
+                self.nodes.entry(error.node.clone()).or_default().gpu_errors.add(self.now, error)
+            }
             Kind::NodeRemarked(remarks) => {
                 let node = self.nodes.entry(remarks.node.clone()).or_default();
                 node.comment.clone_from(&remarks.comment);

@@ -41,6 +41,8 @@ fn indexed_settings(partition: PartitionConfig) -> PartitionConfig {
         preempt_mode: 0,
         grace_s: 0,
         over_time_minutes: None,
+        idle_gpu_warn_s: 0,
+        idle_gpu_cancel_s: 0,
         root_only: false,
         requires_reservation: false,
         disables_root_jobs: None,

@@ -179,6 +179,7 @@ impl Job {
     /// Whether `--mail-type` asks for this kind of mail.
     pub fn wants_mail(&self, kind: MailType) -> bool {
         self.spec.mail_types.contains(&kind.into())
+            || kind == MailType::IdleGpus && !self.spec.mail_types.is_empty()
     }
 
     pub fn is_imported(&self) -> bool {

@@ -11,3 +11,4 @@ pub(super) mod payload;
 pub(super) mod run;
 pub(super) mod saved_jobs;
 pub(super) mod sizing;
+mod used;

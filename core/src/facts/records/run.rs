@@ -297,6 +297,10 @@ impl JobRun {
         self.stopping_since = None;
         self.setup = None;
         self.progress.messages.clear();
+        // The job's outcome has the sum of the nodes' curves.
+        let ended = std::mem::take(&mut self.progress.ended).into_iter();
+        self.progress.ended =
+            ended.map(|(node, it)| (node, Outcome { curves: None, ..it })).collect();
         self
     }
 }

@@ -7,6 +7,7 @@ mod control;
 mod cron;
 mod dependencies;
 mod endings;
+mod gpus;
 mod mail;
 mod programs;
 pub mod steps;

@@ -10,6 +10,7 @@ pub mod cgroup;
 pub mod cluster;
 pub mod deferred;
 pub mod gres;
+mod idle_gpus;
 pub mod job_programs;
 mod launch;
 pub mod layout;

@@ -38,7 +38,7 @@ impl Default for PartitionLine {
 
 pub const TABLE: KeyTable<PartitionLine> = KeyTable {
     place: "a PartitionName line",
-    supported: &[SUPPORTED, super::power::PARTITION_KEYS],
+    supported: &[SUPPORTED, super::power::PARTITION_KEYS, super::idle_gpus::PARTITION_KEYS],
     unbuilt: UNBUILT,
 };
 

@@ -77,7 +77,7 @@ PriorityFlags=ACCRUE_ALWAYS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING,DEPTH_OBLIV
 MAX_TRES_GRES,NO_NORMAL_ALL PriorityWeightTRES=CPU=10,GRES/gpu=20 FairShareDampeningFactor=4
 PriorityUsageResetPeriod=MONTHLY PrologSlurmctld=/bin/a PrologSlurmctld=/bin/b EpilogSlurmctld=/bin/c
 JobCompType=jobcomp/script JobCompLoc=/bin/d
-PartitionName=p Nodes=ALL OverTimeLimit=2";
+PartitionName=p Nodes=ALL OverTimeLimit=2 IdleGpuWarnTime=0:90 IdleGpuCancelTime=1-0";
 const CLOUD: &str = "NodeName=c[1-4] State=CLOUD Features=spot
 NodeSet=cheap Feature=spot
 MaxNodeCount=9 MusterLoginNodes=ALL ResumeProgram=/bin/a SuspendProgram=/bin/b ResumeFailProgram=/bin/c
