@@ -397,7 +397,7 @@ fn tasks(ranges: &[TaskRange]) -> String {
     array::format(&TaskSet::from_ranges(ranges).unwrap_or_default())
 }
 
-pub(crate) fn outage(outage: Option<&Outage>) -> String {
+pub fn outage(outage: Option<&Outage>) -> String {
     match outage {
         None => "in service".into(),
         Some(outage) if outage.down && outage.drained => {

@@ -33,7 +33,7 @@ pub use period::PeriodCommand;
 pub use progress::TerminalProgress;
 pub use proofs::{LogCheckpointArgs, ReceiptArgs, print_log_key, read_key};
 pub use show::LogShowArgs;
-pub use source::{LogSource, read_events};
+pub use source::{LogSource, past_the_end, read_events};
 pub use statement::StatementArgs;
 pub use undo::UndoArgs;
 pub use verify::{LogHeadArgs, LogVerifyArgs, VerificationReport, unsigned_head};

@@ -45,29 +45,21 @@ impl LogSource {
     }
 
     /// Opens the copy with its index, through which any moment can be read. Only one process can use an
-    /// index at a time, so a long-lived process names a `cache` folder of its own.
-    pub(crate) fn archive(&self, cache: &str) -> Result<Option<Arc<CachedLogCopy>>, Exit> {
+    /// index at a time, so this waits for any other command that has it.
+    fn archive(&self) -> Result<Option<Arc<CachedLogCopy>>, Exit> {
         let is_taken = || {
             console::advise(PROGRAM_NAME, "waiting for another `muster` that reads the same copy")
         };
-        let open = |copy| {
-            Ok(CachedLogCopy::open(copy, &caches()?.join(cache), is_taken)
-                .map_err(Exit::error)?
-                .into())
-        };
+        let open =
+            |copy| Ok(CachedLogCopy::open(copy, &caches()?, is_taken).map_err(Exit::error)?.into());
         self.copy()?.map(open).transpose()
     }
 
     /// Makes every later connection of this process read the cluster as of `moment`.
     pub async fn read_as_of(&self, moment: Moment) -> Result<(), Exit> {
-        let historical = resolve_moment(self.archive("")?, moment).await?;
-        // A time is given to the second, and the log may end within that second.
-        if moment.time_ms.is_some_and(|asked| asked - historical.time_ms >= 1000) {
-            let end = log_time::format(historical.time_ms, &jiff::tz::TimeZone::system());
-            console::notice(
-                PROGRAM_NAME,
-                format_args!("the log goes no further than {end}, so this is as of then"),
-            );
+        let historical = resolve_moment(self.archive()?, moment).await?;
+        if let Some(notice) = past_the_end(moment, &historical) {
+            console::notice(PROGRAM_NAME, notice);
         }
         historical.set_for_process();
         Ok(())
@@ -99,6 +91,14 @@ impl LogSource {
         let indexes = query.from_index..=u64::MAX;
         from_copy(copy.events(EventMatcher::new(query).map_err(refused)?), indexes, offer)
     }
+}
+
+/// Returns the notice for a reader who asked for a time after the end of the log.
+pub fn past_the_end(asked: Moment, found: &HistoricalSource) -> Option<String> {
+    // A time is given to the second, and the log may end within that second.
+    asked.time_ms.filter(|asked| asked - found.time_ms >= 1000)?;
+    let end = log_time::format(found.time_ms, &jiff::tz::TimeZone::system());
+    Some(format!("the log goes no further than {end}, so this is as of then"))
 }
 
 struct CopyAtMoment {
@@ -198,7 +198,7 @@ async fn from_cluster(
     }
 }
 
-fn caches() -> Result<PathBuf, Exit> {
+pub fn caches() -> Result<PathBuf, Exit> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let folder = named.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(folder

@@ -137,7 +137,7 @@ fn read_heads(path: &Path, room: &mut u64) -> Result<Vec<Head>, Box<dyn std::err
     }
 }
 
-fn check_copy(copy: &CopiedLog, heads: Vec<Head>) -> Verification {
+pub(crate) fn check_copy(copy: &CopiedLog, heads: Vec<Head>) -> Verification {
     let reader = match copy.reader() {
         Ok(reader) => reader,
         Err(error) => {
@@ -198,7 +198,11 @@ fn sound(checked: &Verification) -> Result<&Sound, String> {
     })
 }
 
-fn summarise(all: &[Verification], had_attachments: bool, heads: &[Head]) -> VerificationReport {
+pub(crate) fn summarise(
+    all: &[Verification],
+    had_attachments: bool,
+    heads: &[Head],
+) -> VerificationReport {
     let good = Vec::from_iter(all.iter().filter_map(|it| Some((it, sound(it).ok()?))));
     let mut faults = Vec::from_iter(all.iter().filter_map(|it| sound(it).err()));
     let Some(&(first, agreed)) = good.first() else {

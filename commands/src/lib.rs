@@ -31,7 +31,7 @@ mod sprio;
 mod squeue;
 mod sreport;
 mod srun;
-mod sshare;
+pub mod sshare;
 mod sstat;
 
 // What the commands share.

@@ -8,7 +8,7 @@ use muster_client::console::Exit;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::limit::Kind;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Association, ClusterQuery, DirectoryQuery, ShareView};
+use muster_proto::v1::{Answer, Association, ClusterQuery, DirectoryQuery, ShareView};
 use muster_slurm::associations::{Associations, ROOT};
 
 use crate::accounting::association_tree::{depths, tree};
@@ -26,9 +26,17 @@ const NAME: &str = "sshare";
 const SHORT: &str = "RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str = "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare";
 
-pub(crate) struct SshareRow<'a> {
-    association: &'a Association,
-    share: &'a ShareView,
+/// The fair shares in the answer to [`query`]. The dashboard takes its rows from here too.
+pub struct ShareTable<'a> {
+    pub directory: Associations,
+    shares: BTreeMap<u32, &'a ShareView>,
+    cluster: &'a str,
+    pub has_fair_tree: bool,
+}
+
+pub struct SshareRow<'a> {
+    pub association: &'a Association,
+    pub share: &'a ShareView,
     cluster: &'a str,
     /// The cluster's generic resources and licences.
     site_tres: &'a [String],
@@ -36,10 +44,10 @@ pub(crate) struct SshareRow<'a> {
     has_fair_tree: bool,
 }
 
-type SshareGetter = for<'a> fn(&SshareRow<'a>) -> CellValue<'a>;
+pub type SshareGetter = for<'a> fn(&SshareRow<'a>) -> CellValue<'a>;
 
 #[rustfmt::skip]
-pub(crate) static FIELDS: &[(&str, i32, SshareGetter)] = &[
+pub static FIELDS: &[(&str, i32, SshareGetter)] = &[
     ("Account", -20, |row| (" ".repeat(row.indent) + &row.association.account).into()),
     ("Cluster", 10, |row| row.cluster.into()),
     ("EffectvUsage", 13, |row| fraction(if row.is_top() { BILLION } else { row.share.usage_billionths })),
@@ -67,6 +75,34 @@ pub(crate) static FIELDS: &[(&str, i32, SshareGetter)] = &[
 ];
 
 const BILLION: u64 = 1_000_000_000;
+
+pub fn query() -> Subject {
+    Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() })
+}
+
+impl<'a> ShareTable<'a> {
+    pub fn new(answer: &'a Answer) -> Self {
+        let flags = answer.priorities.and_then(|it| it.flags);
+        Self {
+            directory: answer.directory.clone().unwrap_or_default().into(),
+            shares: answer.shares.iter().map(|it| (it.association, it)).collect(),
+            cluster: &answer.cluster_name,
+            has_fair_tree: !flags.is_some_and(|it| it.no_fair_tree),
+        }
+    }
+
+    /// Gives `None` if the association's share is private.
+    pub fn row(&'a self, association: &'a Association) -> Option<SshareRow<'a>> {
+        Some(SshareRow {
+            association,
+            share: self.shares.get(&association.id)?,
+            cluster: self.cluster,
+            site_tres: &[],
+            indent: 0,
+            has_fair_tree: self.has_fair_tree,
+        })
+    }
+}
 
 impl SshareRow<'_> {
     fn is_top(&self) -> bool {
@@ -207,12 +243,10 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     // An unknown field is refused before the cluster is asked.
     settings.columns(true)?;
-    let query = Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() });
     let mut client = BlockingClient::connect()?;
-    let answer = queries::load(&mut client, "sshare:", query)?;
-    let has_fair_tree =
-        !answer.priorities.and_then(|it| it.flags).is_some_and(|it| it.no_fair_tree);
-    let columns = settings.columns(has_fair_tree)?;
+    let answer = queries::load(&mut client, "sshare:", query())?;
+    let table = ShareTable::new(&answer);
+    let columns = settings.columns(table.has_fair_tree)?;
     let mut site_tres = Vec::new();
     if columns.has("GrpTRESRaw") || columns.has("TRESRunMins") {
         let query = Subject::Cluster(ClusterQuery::default());
@@ -220,31 +254,23 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     let cluster = &answer.cluster_name;
     queries::check_clusters(&settings.clusters, cluster)?;
-    let directory = Associations::from(answer.directory.clone().unwrap_or_default());
-    let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
-    let mut listed = tree(&directory);
+    let ShareTable { directory, shares, .. } = &table;
+    let mut listed = tree(directory);
     listed
         .retain(|association| settings.shows(association) && shares.contains_key(&association.id));
     if settings.json {
         let nodes =
             queries::load(&mut client, "sshare:", Subject::Cluster(ClusterQuery::default()))?;
-        let records =
-            DirectoryRecords { directory: &directory, cluster, ids: &TresIds::of(&nodes) };
+        let records = DirectoryRecords { directory, cluster, ids: &TresIds::of(&nodes) };
         return json::print(&answer, records.shares(&listed, &answer.shares));
     }
     output::print(&output::style(NAME), answer.now_ms, |page| {
         if !settings.column_options.no_header {
             columns.headings(page)?;
         }
-        listed.iter().zip(depths(&listed)).try_for_each(|(&association, indent)| {
-            let row = SshareRow {
-                association,
-                share: shares[&association.id],
-                cluster,
-                site_tres: &site_tres,
-                indent,
-                has_fair_tree,
-            };
+        let rows = listed.iter().filter_map(|association| table.row(association));
+        rows.zip(depths(&listed)).try_for_each(|(row, indent)| {
+            let row = SshareRow { site_tres: &site_tres, indent, ..row };
             columns.row(page, |get| get(&row))
         })
     })

@@ -10,6 +10,9 @@ use crate::support::{BackgroundProcess, Cluster, CommandOutput, free_address, wa
 const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server";
 
+/// The key under which WebDriver gives an element's id.
+const ELEMENT_KEY: &str = "element-6066-11e4-a52e-4f735466cecf";
+
 pub struct Browser {
     session: String,
     _driver: BackgroundProcess,
@@ -72,6 +75,48 @@ impl Browser {
     pub fn text(&self, selector: &str) -> String {
         let text = self.ask(&format!("document.querySelector({selector:?})?.textContent"));
         text.as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Returns the text of every element that matches the selector.
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        self.each(selector, "it.textContent")
+    }
+
+    /// Returns the rows of the table within an element, with `|` between their cells.
+    pub fn rows(&self, within: &str) -> Vec<String> {
+        self.each(
+            &format!("{within} tbody tr"),
+            "[...it.cells].map((td) => td.textContent).join('|')",
+        )
+    }
+
+    /// Evaluates a JavaScript expression with each matching element as `it`, and returns the text.
+    pub fn each(&self, selector: &str, expression: &str) -> Vec<String> {
+        let all = format!(
+            "[...document.querySelectorAll({selector:?})].map((it) => String({expression}))"
+        );
+        let values = self.ask(&all);
+        serde_json::from_value(values.clone()).unwrap_or_else(|_| panic!("{all} gave {values}"))
+    }
+
+    /// Clicks the first element that matches, and waits for any page that this opens.
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        let found = self.post("element", json!({ "using": "css selector", "value": selector }));
+        let id = found[ELEMENT_KEY].as_str().unwrap_or_else(|| panic!("{found}"));
+        assert_eq!(self.post(&format!("element/{id}/click"), json!({})), Value::Null);
+    }
+
+    pub fn back(&self) {
+        assert_eq!(self.post("back", json!({})), Value::Null);
+    }
+
+    /// Sets the width of the window in pixels. A narrow one is a phone's.
+    pub fn resize(&self, width: u32) {
+        let size =
+            json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500 });
+        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size });
+        self.post("goog/cdp/execute", command);
     }
 
     #[track_caller]

@@ -1,24 +1,24 @@
-//! Draws bars in named lanes along one axis, as SVG. The `plotters` crate draws the axes and gives the
-//! scales. The bars are written here, because they are links with tooltips and take their colours from
-//! the style sheet.
+//! Draws bars in named lanes along one axis, as SVG. Positions along the axis are percentages and all
+//! else is in pixels, so a chart fills any window and its text keeps its size.
 
-use std::error::Error;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use maud::{Markup, PreEscaped, html};
-use plotters::prelude::*;
+use maud::{Markup, html};
 
 use crate::request::PageRequest;
 use crate::url::PageUrl;
 use crate::widgets::escaped;
 
-const WIDTH: u32 = 1200;
-const AXIS_HEIGHT: u32 = 26;
+const AXIS_HEIGHT: u32 = 22;
 /// A lane's name is cut to this many characters.
 const NAME_LENGTH: usize = 20;
 /// In pixels.
-const CHARACTER_WIDTH: i32 = 7;
+const CHARACTER_WIDTH: usize = 7;
+const LINE_HEIGHT: f64 = 14.0;
+/// In percent of the axis: the least width of a bar, and of a bar with a label.
+const LEAST_WIDTH: f64 = 0.25;
+const LEAST_LABELLED_WIDTH: f64 = 3.0;
 const MOST_TICKS: i64 = 10;
 const TICK_SECONDS: [i64; 15] = [
     1,
@@ -42,10 +42,16 @@ const DAY_S: i64 = 86_400;
 pub struct SwimlaneChart {
     /// The label for screen readers.
     pub title: &'static str,
-    pub lanes: Vec<String>,
+    pub lanes: Vec<ChartLane>,
     pub lane_height: u32,
     pub axis: ChartAxis,
     pub bars: Vec<ChartBar>,
+}
+
+pub struct ChartLane {
+    pub name: String,
+    /// A second line below the name. May be empty.
+    pub note: String,
 }
 
 pub struct ChartAxis {
@@ -63,10 +69,16 @@ pub struct ChartBar {
     pub span: Range<i64>,
     /// Classes of the style sheet.
     pub classes: String,
-    /// The text inside the bar, which is left out if it does not fit.
+    /// The text inside the bar, which is cut to fit.
     pub label: String,
     pub tip: String,
     pub link: Option<PageUrl>,
+}
+
+impl From<String> for ChartLane {
+    fn from(name: String) -> Self {
+        Self { name, note: String::new() }
+    }
 }
 
 impl ChartAxis {
@@ -91,88 +103,82 @@ impl ChartAxis {
         let ticks = (first..range.end).step_by(step as usize).map(tick).collect();
         Self { now: range.contains(&now_ms).then_some(now_ms), range, ticks }
     }
+
+    /// Returns how far along the axis a value is, in percent.
+    fn place(&self, value: i64) -> f64 {
+        let Range { start, end } = self.range;
+        (value.clamp(start, end) - start) as f64 * 100.0 / (end - start) as f64
+    }
+}
+
+fn percent(amount: f64) -> String {
+    format!("{amount:.3}%")
+}
+
+fn pixels(amount: f64) -> String {
+    format!("{amount:.1}")
 }
 
 impl SwimlaneChart {
     pub fn draw(&self) -> Markup {
-        let size = (WIDTH, self.lanes.len() as u32 * self.lane_height + AXIS_HEIGHT + 1);
-        let mut axes = String::new();
-        match self.lay_out(SVGBackend::with_string(&mut axes, size)) {
-            _ if self.lanes.is_empty() => Markup::default(),
-            Err(cause) => html! { p { "The chart cannot be drawn: " (cause) } },
-            Ok(bars) => html! {
-                svg.chart viewBox={ "0 0 " (size.0) " " (size.1) } role="group" aria-label=(self.title) data-arrows {
-                    g.axes aria-hidden="true" { (PreEscaped(axes)) }
-                    (bars)
+        let ChartAxis { range, ticks, now } = &self.axis;
+        let x = |value: i64| percent(self.axis.place(value));
+        let bottom = self.top_of(self.lanes.len());
+        let is_seen = |bar: &&ChartBar| bar.span.start < range.end && bar.span.end >= range.start;
+        html! {
+            div.chart role="group" aria-label=(self.title) data-arrows {
+                (self.names())
+                svg.plot height=(bottom + 1.0) {
+                    g.ticks aria-hidden="true" { @for (value, label) in ticks { g {
+                        text x=(x(*value)) y=(AXIS_HEIGHT - 8) { (label) }
+                        line x1=(x(*value)) x2=(x(*value)) y1=(AXIS_HEIGHT - 4) y2=(bottom) {}
+                    } } }
+                    g.rules { @for lane in 0..=self.lanes.len() {
+                        line x1="0" x2="100%" y1=(self.top_of(lane)) y2=(self.top_of(lane)) {}
+                    } }
+                    g { @for bar in self.bars.iter().filter(is_seen) { (self.bar(bar)) } }
+                    @if let Some(now) = now { line.now x1=(x(*now)) x2=(x(*now)) y1=(AXIS_HEIGHT) y2=(bottom) {} }
                 }
-            },
+            }
         }
     }
 
-    /// Draws the axes on `backend`, and returns the bars. Each lane is two units high, and its name is
-    /// at the odd unit in its middle.
-    fn lay_out(&self, backend: SVGBackend) -> Result<Markup, Box<dyn Error>> {
-        let ChartAxis { range, ticks, now } = &self.axis;
-        let top = 2 * self.lanes.len() as i64;
-        let names = Vec::from_iter(
-            self.lanes.iter().map(|name| format!("{:.NAME_LENGTH$}", escaped(name))),
-        );
-        let longest = names.iter().map(|name| name.chars().count() as i32).max().unwrap_or(0);
-        let area = backend.into_drawing_area();
-        let mut chart = ChartBuilder::on(&area)
-            .margin_right(36)
-            .top_x_label_area_size(AXIS_HEIGHT)
-            .y_label_area_size(longest * CHARACTER_WIDTH + 24)
-            .build_cartesian_2d(
-                range.clone().with_key_points(ticks.iter().map(|tick| tick.0).collect()),
-                (0..top).with_key_points((1..top).step_by(2).collect()),
-            )?;
-        let tick = |at: &i64| {
-            ticks.iter().find(|tick| tick.0 == *at).map(|tick| tick.1.clone()).unwrap_or_default()
-        };
-        let name = |unit: &i64| names[((top - unit) / 2) as usize].clone();
-        chart
-            .configure_mesh()
-            .disable_y_mesh()
-            .x_label_formatter(&tick)
-            .y_label_formatter(&name)
-            .draw()?;
-        let rule =
-            |unit| PathElement::new([(range.start, unit), (range.end, unit)], BLACK.mix(0.2));
-        chart.draw_series((0..top).step_by(2).map(rule))?;
-        area.present()?;
-
-        let x = |at: i64| chart.backend_coord(&(at.clamp(range.start, range.end), 0)).0;
-        let y =
-            |lanes: usize| f64::from(chart.backend_coord(&(range.start, top - 2 * lanes as i64)).1);
-        let seen = self
-            .bars
-            .iter()
-            .filter(|bar| bar.span.start < range.end && bar.span.end >= range.start);
-        Ok(html! {
-            @for bar in seen {
-                @let high = y(bar.lane) + 2.0;
-                @let room = y(bar.lane + 1) - y(bar.lane) - 3.0;
-                (bar.draw(x(bar.span.start)..x(bar.span.end), high + bar.band.start * room..high + bar.band.end * room))
-            }
-            @if let Some(now) = now { line.now x1=(x(*now)) x2=(x(*now)) y1=(y(0)) y2=(y(self.lanes.len())) {} }
-        })
+    fn top_of(&self, lane: usize) -> f64 {
+        f64::from(AXIS_HEIGHT + lane as u32 * self.lane_height)
     }
-}
 
-impl ChartBar {
-    fn draw(&self, across: Range<i32>, down: Range<f64>) -> Markup {
-        let width = (across.end - across.start).max(2);
-        let height = (down.end - down.start).max(1.0);
-        let label = escaped(&self.label);
-        let has_room =
-            height >= 11.0 && (label.chars().count() as i32 + 1) * CHARACTER_WIDTH <= width;
-        let pixels = |amount: f64| format!("{amount:.1}");
+    fn names(&self) -> Markup {
+        let cut = |text: &String| format!("{:.NAME_LENGTH$}", escaped(text));
+        let lines = Vec::from_iter(self.lanes.iter().map(|lane| [&lane.name, &lane.note].map(cut)));
+        let longest = lines.iter().flatten().map(|line| line.chars().count()).max().unwrap_or(0);
+        let width = (longest + 1) * CHARACTER_WIDTH;
         html! {
-            a class=(self.classes) href=[&self.link] tabindex="-1" {
-                title { (escaped(&self.tip)) }
-                rect x=(across.start) y=(pixels(down.start)) width=(width) height=(pixels(height)) rx="2" {}
-                @if has_room { text x=(across.start + 4) y=(pixels(down.start + height / 2.0)) { (label) } }
+            svg.names width=(width) height=(self.top_of(self.lanes.len())) aria-hidden="true" {
+                @for (lane, [name, note]) in lines.iter().enumerate() {
+                    @let middle = self.top_of(lane) + f64::from(self.lane_height) / 2.0;
+                    @let shift = if note.is_empty() { 0.0 } else { LINE_HEIGHT / 2.0 };
+                    text x=(width) y=(pixels(middle - shift)) { (name) }
+                    @if !note.is_empty() { text.note x=(width) y=(pixels(middle + shift)) { (note) } }
+                }
+            }
+        }
+    }
+
+    fn bar(&self, bar: &ChartBar) -> Markup {
+        let left = self.axis.place(bar.span.start);
+        let width = (self.axis.place(bar.span.end) - left).max(LEAST_WIDTH);
+        let room = f64::from(self.lane_height) - 4.0;
+        let top = self.top_of(bar.lane) + 2.0 + bar.band.start * room;
+        let height = ((bar.band.end - bar.band.start) * room).max(1.0);
+        let has_label = height >= LINE_HEIGHT && width >= LEAST_LABELLED_WIDTH;
+        let [x, y, width, height] = [percent(left), pixels(top), percent(width), pixels(height)];
+        html! {
+            a class=(bar.classes) href=[&bar.link] tabindex="-1" {
+                title { (escaped(&bar.tip)) }
+                rect x=(x) y=(y) width=(width) height=(height) rx="2" {}
+                @if has_label {
+                    foreignObject x=(x) y=(y) width=(width) height=(height) { div { (escaped(&bar.label)) } }
+                }
             }
         }
     }

@@ -29,7 +29,12 @@ pub struct Dashboard {
 pub enum VerificationState {
     NotBegun,
     Running,
-    Done { time_ms: i64, report: Result<VerificationReport, String> },
+    /// The user is neither an auditor nor an administrator.
+    NotAllowed,
+    Done {
+        time_ms: i64,
+        report: Result<VerificationReport, String>,
+    },
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -37,18 +42,22 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Dashboard {
-    pub async fn open(source: &LogSource) -> Result<Self, Exit> {
+    pub fn open(source: &LogSource) -> Result<Self, Exit> {
         Ok(Self {
-            log: OpenLog::open(source, "web").await?,
+            log: OpenLog::open(source)?,
             last_resolved: Mutex::default(),
             founded_ms: OnceLock::new(),
             verification_state: VerificationState::NotBegun.into(),
         })
     }
 
+    pub fn is_copy(&self) -> bool {
+        self.log.is_copy()
+    }
+
     /// Returns the time at which a copied log ends, or `None` for a live cluster.
     pub fn end_ms(&self) -> Option<i64> {
-        self.log.end_of_copy().map(|end| end.time_ms)
+        Some(self.log.end_of_copy().ok()??.time_ms)
     }
 
     /// Connects as of `moment`. Without a moment, connects to the present or to the end of the copy.
@@ -67,7 +76,7 @@ impl Dashboard {
     }
 
     fn latest(&self) -> Result<ClusterConnection, PageError> {
-        Ok(ClusterConnection::as_of(self.log.end_of_copy())?.with_retry_timeout(PATIENCE))
+        Ok(ClusterConnection::as_of(self.log.end_of_copy()?)?.with_retry_timeout(PATIENCE))
     }
 
     /// Returns the controllers' present status, or `None` for a copied log or if they cannot be asked.
@@ -114,10 +123,24 @@ impl Dashboard {
         }
         let dashboard = self.clone();
         std::thread::spawn(move || {
-            let report =
-                muster_client::block_on(dashboard.log.verify()).map_err(|exit| exit.to_string());
-            *lock(&dashboard.verification_state) =
-                VerificationState::Done { time_ms: Timestamp::now().as_millisecond(), report };
+            let outcome = muster_client::block_on(dashboard.verify_if_allowed());
+            // A copy now ends before any damage that was found.
+            *lock(&dashboard.last_resolved) = None;
+            let time_ms = Timestamp::now().as_millisecond();
+            *lock(&dashboard.verification_state) = match outcome.transpose() {
+                None => VerificationState::NotAllowed,
+                Some(report) => {
+                    let report = report.map_err(|exit| exit.to_string());
+                    VerificationState::Done { time_ms, report }
+                }
+            };
         });
+    }
+
+    async fn verify_if_allowed(&self) -> Result<Option<VerificationReport>, Exit> {
+        match self.log.may_verify().await? {
+            true => self.log.verify().await.map(Some),
+            false => Ok(None),
+        }
     }
 }

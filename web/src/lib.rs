@@ -18,6 +18,7 @@ mod pages;
 mod request;
 mod rest;
 mod server;
+mod timeline;
 mod url;
 mod use_curves;
 mod widgets;

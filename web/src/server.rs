@@ -42,7 +42,7 @@ pub struct WebArgs {
 
 impl WebArgs {
     pub async fn run(self) -> Result<(), Exit> {
-        let dashboard = Arc::new(Dashboard::open(&self.source).await?);
+        let dashboard = Arc::new(Dashboard::open(&self.source)?);
         let token_guard = Arc::new(TokenGuard::new()?);
         let port = self.port.unwrap_or(0);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
@@ -92,9 +92,12 @@ async fn news(
     .await
 }
 
-async fn verify(State(dashboard): State<Arc<Dashboard>>) -> Redirect {
+async fn verify(
+    State(dashboard): State<Arc<Dashboard>>,
+    Query(params): Query<UrlParams>,
+) -> Redirect {
     dashboard.verify();
-    Redirect::to(DashboardPage::Audit.path())
+    Redirect::to(&PageUrl::new(DashboardPage::Audit, params).to_string())
 }
 
 fn status(error: Option<&PageError>) -> StatusCode {

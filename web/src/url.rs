@@ -2,8 +2,10 @@
 //! it keeps the access token that begins the path.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use maud::{Markup, Render, html};
+use muster_commands::views::job::DisplayedJob;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +58,8 @@ pub enum UrlParam {
     Skip,
     Span,
     State,
+    /// As `Skip`, for a job's table of steps.
+    Steps,
     User,
 }
 
@@ -87,8 +91,8 @@ impl PageUrl {
     }
 
     /// Returns how many rows the earlier pages of a table have shown.
-    pub fn skip(&self) -> usize {
-        self.get(UrlParam::Skip).parse::<u32>().unwrap_or(0) as usize
+    pub fn skipped(&self, param: UrlParam) -> usize {
+        self.get(param).parse::<u32>().unwrap_or(0) as usize
     }
 
     pub fn with(&self, param: UrlParam, value: impl ToString) -> Self {
@@ -100,7 +104,8 @@ impl PageUrl {
 
     /// Changes a parameter that selects rows, and goes back to the first page of rows.
     pub fn choosing(&self, param: UrlParam, value: impl ToString) -> Self {
-        self.with(param, value).with(UrlParam::Skip, "").with(UrlParam::Before, "")
+        let places = [UrlParam::Skip, UrlParam::Steps, UrlParam::Before];
+        places.into_iter().fold(self.with(param, value), |url, place| url.with(place, ""))
     }
 
     /// Links to another page, as of the same moment.
@@ -112,17 +117,35 @@ impl PageUrl {
         self.to(DashboardPage::Job).with(UrlParam::Job, id)
     }
 
+    /// Links to one row's job. An array's waiting tasks may be too many to name, so their link names
+    /// the array.
+    pub fn page_of(&self, job: &DisplayedJob) -> Self {
+        let array = job.array().filter(|_| job.index().is_none());
+        self.job(array.map_or(job.name(), |array| array.to_string()))
+    }
+
     /// Renders the hidden inputs with which a form keeps every parameter but those in `asked`.
     pub fn hidden_but(&self, asked: &[UrlParam]) -> Markup {
         let kept = asked.iter().fold(self.clone(), |url, param| url.choosing(*param, ""));
         html! { @for (param, value) in &kept.params { input type="hidden" name=(param) value=(value); } }
     }
+
+    /// Returns `?` and the parameters, or the empty string if there are none.
+    pub fn query(&self) -> String {
+        let query =
+            serde_urlencoded::to_string(&self.params).expect("names and text are encodable");
+        if query.is_empty() { query } else { format!("?{query}") }
+    }
+}
+
+impl fmt::Display for PageUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "./{}{}", self.page.path(), self.query())
+    }
 }
 
 impl Render for PageUrl {
     fn render(&self) -> Markup {
-        let query =
-            serde_urlencoded::to_string(&self.params).expect("names and text are encodable");
-        html! { "./" (self.page.path()) @if !query.is_empty() { "?" (query) } }
+        self.to_string().render()
     }
 }

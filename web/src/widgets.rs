@@ -2,19 +2,12 @@
 
 use maud::{Markup, html};
 use muster_audit::{describe, log_time};
-use muster_client::visible::visible;
-use muster_commands::table::CellValue;
 use muster_commands::views::job::DisplayedJob;
 use muster_proto::v1::{JobState, LoggedEvent};
 
 use crate::request::PageRequest;
+pub use crate::request::escaped;
 use crate::url::{PageUrl, UrlParam};
-
-/// Escapes the characters of a user's text that would hide or reorder their neighbours. The templates
-/// escape HTML.
-pub fn escaped<'a>(value: impl Into<CellValue<'a>>) -> String {
-    visible(value.into().plain().as_bytes()).into()
-}
 
 pub fn state(state: JobState) -> Markup {
     html! { span.badge.(tone(state)) { (describe::state(state)) } }
@@ -51,7 +44,7 @@ pub fn table(headings: &[&str], rows: Markup) -> Markup {
 /// A form of text fields, each with its label.
 pub fn search(url: &PageUrl, fields: &[(UrlParam, &str)]) -> Markup {
     html! {
-        form role="search" {
+        form role="search" autocomplete="off" {
             (url.hidden_but(&Vec::from_iter(fields.iter().map(|(param, _)| *param))))
             @for (param, label) in fields {
                 input type="search" name=(param) value=(url.get(*param)) placeholder=(label) aria-label=(label);
@@ -75,16 +68,34 @@ pub fn tabs<'a>(
     }
 }
 
-/// Renders the links to the previous and next rows, or nothing if all rows are on this page.
-pub fn pager(url: &PageUrl, per_page: usize, all: usize) -> Markup {
-    let skip = url.skip();
-    let end = all.min(url.skip() + per_page);
-    html! {
-        @if skip > 0 || all > per_page { nav.pager aria-label="More rows" {
-            @if skip > 0 { a href=(url.with(UrlParam::Skip, skip.saturating_sub(per_page))) { "← Previous" } }
-            span { (end.min(skip + 1)) " to " (end) " of " (all) }
-            @if end < all { a href=(url.with(UrlParam::Skip, end)) { "Next →" } }
-        } }
+/// Divides a long list into pages.
+pub struct Pager {
+    /// The parameter that counts the rows of the earlier pages.
+    pub param: UrlParam,
+    pub per_page: usize,
+    /// The id of the element that the links scroll to.
+    pub anchor: &'static str,
+}
+
+impl Pager {
+    /// Returns the rows of the URL's page.
+    pub fn page<'a, T>(&self, url: &PageUrl, all: &'a [T]) -> &'a [T] {
+        let rest = all.get(url.skipped(self.param)..).unwrap_or_default();
+        &rest[..rest.len().min(self.per_page)]
+    }
+
+    /// Renders the links to the previous and next rows, or nothing if all rows are on this page.
+    pub fn links(&self, url: &PageUrl, all: usize) -> Markup {
+        let skip = url.skipped(self.param);
+        let end = all.min(skip + self.per_page);
+        let link = |skip: usize| format!("{}#{}", url.with(self.param, skip), self.anchor);
+        html! {
+            @if skip > 0 || all > self.per_page { nav.pager aria-label="More rows" {
+                @if skip > 0 { a rel="prev" href=(link(skip.min(all).saturating_sub(self.per_page))) { "← Previous" } }
+                span { (end.min(skip + 1)) " to " (end) " of " (all) }
+                @if end < all { a rel="next" href=(link(end)) { "Next →" } }
+            } }
+        }
     }
 }
 

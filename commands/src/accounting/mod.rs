@@ -3,8 +3,8 @@
 
 pub(crate) mod association_tree;
 pub(crate) mod columns;
-pub(crate) mod fields;
+pub mod fields;
 pub mod memory;
 pub(crate) mod peaks;
 pub(crate) mod qos_ids;
-pub(crate) mod row;
+pub mod row;

@@ -1,5 +1,7 @@
 //! A row of accounting: an attempt of a job, or one of its steps.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::{GpuUsage, JobState, Usage};
 use muster_slurm::syntax::duration;
 use muster_slurm::usage::add_peaks;
@@ -38,6 +40,15 @@ pub fn state_of(job: &DisplayedJob) -> &'static JobStateName {
         _ if job.view.requeued => &states::REQUEUED,
         state => states::of(state),
     }
+}
+
+/// Counts jobs by the name of their state in accounting. Each waiting task of an array counts.
+pub fn count_by_state(jobs: &[DisplayedJob]) -> BTreeMap<&'static str, usize> {
+    let mut counts = BTreeMap::new();
+    for job in jobs {
+        *counts.entry(state_of(job).long).or_default() += job.unfolded().count();
+    }
+    counts
 }
 
 /// Adds the CPU times, and takes the higher memory peak.

@@ -140,7 +140,7 @@ async fn forecast(
     let mut answer = connection.read(Subject::Trial(spec)).await?;
     let job =
         answer.refused.map_or(Ok(answer.jobs.pop().unwrap_or_default()), Err).map_err(failure)?;
-    let Forecast { start_ms, partition, nodes, cpus } =
+    let Forecast { start_ms, partition, nodes, cpus, .. } =
         job.forecast.ok_or_else(|| failure(refusal::refuse(Code::NodesUnavailable)))?;
     let id = job.id;
     let start = output::style(command).time(start_ms, answer.now_ms);

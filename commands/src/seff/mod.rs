@@ -21,7 +21,7 @@ use muster_slurm::units::Time;
 
 use self::usage::JobEfficiency;
 pub use self::usage::size;
-use crate::accounting::row::state_of;
+use crate::accounting::row::{count_by_state, state_of};
 use crate::options::{CommandSyntax, OperandOrder, Opt};
 use crate::table::MemoryUnits;
 use crate::views::job::DisplayedJob;
@@ -200,10 +200,7 @@ fn one(job: &DisplayedJob, failure: Option<&String>) -> Vec<String> {
 }
 
 fn summary(tasks: &[DisplayedJob]) -> Vec<String> {
-    let mut states = BTreeMap::<_, usize>::new();
-    for job in tasks {
-        *states.entry(state_of(job).long).or_default() += job.unfolded().count();
-    }
+    let states = count_by_state(tasks);
     let counts = Vec::from_iter(states.iter().map(|(state, count)| format!("{count} {state}")));
     let mut lines = vec![format!("Array Job ID: {}", tasks[0].rank().0)];
     lines.extend(ownership(&tasks[0]));

@@ -11,7 +11,7 @@ mod job_files;
 pub(crate) mod license;
 pub mod node;
 pub(crate) mod partition;
-pub(crate) mod reservation;
+pub mod reservation;
 pub(crate) mod settings;
 pub mod states;
 pub mod step;

@@ -55,6 +55,11 @@ impl<'a> DisplayedReservation<'a> {
         CellValue::Padded(seconds_between(self.span.start.0, self.span.end.0))
     }
 
+    /// Each node's name, with its reserved CPUs.
+    pub fn cpus_by_node(&self) -> impl Iterator<Item = (&'a str, u32)> {
+        self.nodes.iter().map(|(node, cpus)| (&*node.name, *cpus))
+    }
+
     pub fn cores(&self) -> u32 {
         self.nodes.iter().map(|(node, cpus)| cpus / threads(node).max(1)).sum()
     }

@@ -1,7 +1,9 @@
 //! Answers queries about any moment of a copied log. Only the log's segments are trusted. Landmarks
 //! and a history index are built in a cache, as far as the log has had to be read.
 
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,10 +28,15 @@ const LANDMARK_BYTES: u64 = 1 << 20;
 
 /// A copied log with its cache. Call [`open`](Self::open), then [`at`](Self::at) or
 /// [`events`](Self::events) any number of times.
+#[derive(Clone)]
 pub struct CachedLogCopy {
     copy: CopiedLog,
     cache: PathBuf,
     store: Arc<dyn HistoryStore>,
+    /// No entry after this one is read.
+    last_index: u64,
+    /// The lock by which [`open_first_free`](Self::open_first_free) has the cache.
+    _claim: Option<Arc<File>>,
 }
 
 /// One moment of a copied log. It answers queries as a controller would have answered root.
@@ -43,8 +50,7 @@ impl CachedLogCopy {
     /// folder, this calls `is_taken` and waits.
     pub fn open(copy: CopiedLog, caches: &Path, is_taken: impl FnOnce()) -> io::Result<Self> {
         let mut reader = copy.reader().map_err(io::Error::other)?;
-        // The number rises when the folder's layout changes, so that two releases never share one.
-        let cache = caches.join(format!("{}-2", hex::encode(reader.fingerprint())));
+        let cache = caches.join(cache_name(&reader));
         let store = RedbHistoryStore::open(&cache, is_taken).map_err(in_cache(&cache))?;
         // If the log still has the last landmark's hash, the hash chain vouches for the whole
         // cache. Otherwise the cache is cleared.
@@ -52,7 +58,33 @@ impl CachedLogCopy {
         if !last.is_ok_and(|last| last.is_some_and(|last| resume(&mut reader, last))) {
             store.clear().map_err(in_cache(&cache))?;
         }
-        Ok(Self { copy, cache, store: Arc::new(store) })
+        Ok(Self { copy, cache, store: Arc::new(store), last_index: u64::MAX, _claim: None })
+    }
+
+    /// Opens the log's cache in the first of `folders` where no other process has it, and so never
+    /// waits. All copies of one controller's log have the same cache.
+    pub fn open_first_free(
+        copy: CopiedLog,
+        folders: impl IntoIterator<Item = PathBuf>,
+    ) -> io::Result<Self> {
+        let name = cache_name(&copy.reader().map_err(io::Error::other)?);
+        for caches in folders {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&caches);
+            let claim = made.and_then(|()| File::create(caches.join(format!("{name}.lock"))));
+            let claim = claim.map_err(in_cache(&caches))?;
+            if claim.try_lock().is_ok() {
+                return Ok(Self {
+                    _claim: Some(claim.into()),
+                    ..Self::open(copy, &caches, || ())?
+                });
+            }
+        }
+        Err(io::Error::other("too many copies of this log are open; close one of them"))
+    }
+
+    /// The same copy as if it ended with this entry. That leaves out any damage after the entry.
+    pub fn through(&self, last_index: u64) -> Self {
+        Self { last_index, ..self.clone() }
     }
 
     /// Replays the log up to `moment`. `progress` is given the bytes of the log that have been
@@ -68,7 +100,9 @@ impl CachedLogCopy {
         let mut due = last.map_or(LANDMARK_BYTES, |it| it.next_at);
         let sizes = ReadProgress::new(&reader);
         let mut goes_on = false;
-        while let Some(entry) = reader.next().transpose().map_err(io::Error::other)? {
+        while snapshot.position().is_none_or(|it| it.index < self.last_index)
+            && let Some(entry) = reader.next().transpose().map_err(io::Error::other)?
+        {
             goes_on = snapshot.replay_towards(moment, &entry)?.is_break();
             if goes_on {
                 break;
@@ -108,6 +142,11 @@ impl CachedLogCopy {
 
     fn before(&self, moment: Moment) -> io::Result<(LogReader, ReplicaSnapshot<IndexedFacts>)> {
         let mut reader = self.copy.reader().map_err(io::Error::other)?;
+        let nearest = Landmark::before(&*self.store, moment).map_err(in_cache(&self.cache))?;
+        let moment = match nearest.is_some_and(|it| it.position.index >= self.last_index) {
+            true => Moment { index: Some(self.last_index.saturating_sub(1)), time_ms: None },
+            false => moment,
+        };
         let (landmark, snapshot) =
             ReplicaSnapshot::before(&*self.store, moment).map_err(in_cache(&self.cache))?;
         match landmark {
@@ -119,6 +158,11 @@ impl CachedLogCopy {
             _ => Ok((reader, snapshot)),
         }
     }
+}
+
+/// The number rises when the folder's layout changes, so that two releases never share one.
+fn cache_name(reader: &LogReader) -> String {
+    format!("{}-2", hex::encode(reader.fingerprint()))
 }
 
 fn resume(reader: &mut LogReader, landmark: Landmark) -> bool {

@@ -79,6 +79,8 @@ pub struct EventReader {
     indexes: RangeInclusive<u64>,
     /// Read at the first remark that may be chosen.
     remarked: Option<RemarkedJobs>,
+    /// Whether the last of `indexes` has been read. What follows it may be damaged.
+    is_done: bool,
 }
 
 impl EventReader {
@@ -90,7 +92,16 @@ impl EventReader {
         choice: EventMatcher,
     ) -> Self {
         let progress = ReadProgress::new(&reader);
-        Self { copy, progress, reader, state, choice, indexes: 0..=u64::MAX, remarked: None }
+        Self {
+            copy,
+            progress,
+            reader,
+            state,
+            choice,
+            indexes: 0..=u64::MAX,
+            remarked: None,
+            is_done: false,
+        }
     }
 
     /// Keeps only the events of these entries.
@@ -157,10 +168,14 @@ impl Iterator for EventReader {
     type Item = io::Result<Vec<LoggedEvent>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let entry =
-            (self.state.now() <= self.choice.window.until).then(|| self.reader.next())??;
-        match entry {
-            Ok(entry) => (entry.position.index <= *self.indexes.end()).then(|| self.of(&entry)),
+        if self.is_done || self.state.now() > self.choice.window.until {
+            return None;
+        }
+        match self.reader.next()? {
+            Ok(entry) => {
+                self.is_done = entry.position.index >= *self.indexes.end();
+                (entry.position.index <= *self.indexes.end()).then(|| self.of(&entry))
+            }
             Err(error) => Some(Err(io::Error::other(error))),
         }
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use muster_core::facts::Job;
+use muster_core::policy::access::{Permission, permit};
 use muster_core::policy::privacy::PrivacyFilter;
 use muster_core::state::State;
 use muster_core::view::{SoftState, ViewBuilder};
@@ -73,6 +74,10 @@ impl QueryContext {
         let hash = hex::encode(self.position.hash);
         let epoch = self.state.epoch();
         Head { cluster, epoch, index, hash, time_ms, ..Head::default() }
+    }
+
+    pub fn may_verify(&self) -> bool {
+        permit(&self.current, &self.user, Permission::Audit, None).is_ok()
     }
 
     pub fn soft_state(&self) -> SoftState {

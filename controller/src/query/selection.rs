@@ -39,6 +39,7 @@ const PICK_BYTES: usize = 96;
 struct PickedJob {
     job: Option<Arc<Job>>,
     state: JobState,
+    tasks: u32,
     is_requeued: bool,
     imported_end: Option<Time>,
 }
@@ -67,9 +68,10 @@ pub struct JobPageCursor {
     pub priorities: bool,
     pub is_brief: bool,
     why: bool,
-    /// This field and `found` go on the first page only.
+    /// This field, `found` and `found_tasks` go on the first page only.
     pub step_defaults: Option<StepDefaults>,
     found: BTreeMap<i32, u64>,
+    found_tasks: BTreeMap<i32, u64>,
     soft_state: SoftState,
     view_cache: Box<ViewCache>,
     _claim: MemoryClaim,
@@ -92,6 +94,7 @@ impl PickedJobs {
         let pick = PickedJob {
             job: is_held.then(|| job.clone()),
             state: job.state(),
+            tasks: job.task_count(),
             is_requeued: end.is_some_and(|end| end.requeued),
             imported_end: end.filter(|end| end.is_imported).map(|end| end.at),
         };
@@ -134,6 +137,10 @@ impl PickedJobs {
         soft_state: SoftState,
         now: Time,
     ) -> JobPageCursor {
+        let mut found_tasks = BTreeMap::new();
+        for pick in search.iter().flat_map(|_| self.jobs.values()) {
+            *found_tasks.entry(pick.state.into()).or_default() += u64::from(pick.tasks);
+        }
         let found = search.as_ref().map(|search| search.cut(&mut self.jobs, |pick| pick.state));
         JobPageCursor {
             jobs: self.jobs.into_iter(),
@@ -144,6 +151,7 @@ impl PickedJobs {
             why: search.is_some_and(|search| search.explains()),
             step_defaults: None,
             found: found.unwrap_or_default(),
+            found_tasks,
             soft_state,
             view_cache: ViewCache::new(now).into(),
             _claim: self.claim,
@@ -285,6 +293,7 @@ impl QueryContext {
         }
         page.step_defaults = selection.step_defaults.take();
         page.found = std::mem::take(&mut selection.found);
+        page.found_tasks = std::mem::take(&mut selection.found_tasks);
         let soft_state = selection.soft_state.clone();
         let mut viewer = self.viewer(&soft_state);
         viewer.is_brief = selection.is_brief;

@@ -153,6 +153,7 @@ impl<P: Platform> Controller<P> {
                 let context = self.present(user);
                 return Ok(only(Answer {
                     head: Some(self.sign(context.head())?),
+                    may_verify: context.may_verify(),
                     ..context.heading()
                 }));
             }

@@ -153,6 +153,7 @@ impl<'a> BackfillPlanner<'a> {
                 slot.portions.iter().map(|it| &state.layout().node(it.node).name),
             ),
             cpus: slot.portions.iter().map(|portion| portion.load.cpus).sum(),
+            cpus_by_node: slot.portions.iter().map(|portion| portion.load.cpus).collect(),
         };
         let distant = self.distant.iter().filter(|(id, _)| !self.bookings.contains_key(id));
         let all = self.bookings.iter().chain(distant);

@@ -1,59 +1,44 @@
 //! The accounts and users directly below one account: their shares, their use, and the fair share that follows.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Association, DirectoryQuery, ShareView};
-use muster_slurm::associations::{Associations, ROOT};
+use muster_commands::sshare::{self, ShareTable, SshareRow};
+use muster_slurm::associations::ROOT;
 use muster_slurm::tres::BILLION;
 
 use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
 use crate::request::{PageError, PageRequest};
 use crate::url::{PageUrl, UrlParam};
 use crate::widgets;
-use crate::widgets::escaped;
+use crate::widgets::{Pager, escaped};
 
-const ROWS: usize = 30;
+const PAGER: Pager = Pager { param: UrlParam::Skip, per_page: 30, anchor: "accounts" };
 const PERCENT: i64 = BILLION as i64 / 100;
-
-struct AssociationRow<'a> {
-    association: &'a Association,
-    share: &'a ShareView,
-}
+/// The fields of `sshare` that the table has.
+const FIELDS: [&str; 5] = ["RawShares", "NormShares", "RawUsage", "EffectvUsage", "FairShare"];
+/// The further columns, each with the TRES whose `GrpTRESRaw` it shows in hours.
+const HOURS: [(&str, &str); 2] = [("CPU-hours", "cpu"), ("GPU-hours", "gres/gpu")];
 
 pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
     let url = request.url;
-    let mut answer = request
-        .read(Subject::Directory(DirectoryQuery { shares: true, ..DirectoryQuery::default() }))
-        .await?;
-    let directory = Associations::from(answer.directory.take().unwrap_or_default());
+    let answer = request.read(sshare::query()).await?;
+    let shares = ShareTable::new(&answer);
+    let directory = &shares.directory;
     let name = Some(url.get(UrlParam::Account)).filter(|name| !name.is_empty()).unwrap_or(ROOT);
     let account = directory
         .own(name)
         .ok_or_else(|| PageError::Refused(format!("You can see no account {name}.")))?;
-    let shares = BTreeMap::from_iter(answer.shares.iter().map(|it| (it.association, it)));
-    let mut all = Vec::from_iter(directory.children(account.id).filter_map(|association| {
-        Some(AssociationRow { association, share: shares.get(&association.id)? })
-    }));
+    let mut all = Vec::from_iter(directory.children(account.id).filter_map(|it| shares.row(it)));
     all.sort_by_key(|row| Reverse(row.share.raw_usage));
-    let rows = Vec::from_iter(all.iter().skip(url.skip()).take(ROWS));
-    let headings = [
-        "Account or user",
-        ">Shares",
-        ">Of the shares",
-        ">Of the use",
-        ">Billing-hours",
-        ">CPU-hours",
-        ">GPU-hours",
-        ">Fair share",
-    ];
-    let (of_shares, of_use) = match answer.priorities.and_then(|it| it.flags) {
-        Some(flags) if flags.no_fair_tree => {
-            ("part of the cluster's shares ", "effective part of its use")
-        }
-        _ => ("part of this account's shares ", "part of its use"),
+    let rows = PAGER.page(url, &all);
+    let numbers = FIELDS.into_iter().chain(HOURS.map(|column| column.0));
+    let numbers = Vec::from_iter(numbers.map(|heading| format!(">{heading}")));
+    let headings =
+        Vec::from_iter(["Account or user"].into_iter().chain(numbers.iter().map(String::as_str)));
+    let (of_shares, of_use) = match shares.has_fair_tree {
+        true => ("part of the shares at its level", "part of the use at its level"),
+        false => ("part of the cluster's shares", "effective part of the cluster's use"),
     };
     Ok(html! {
         section #accounts data-live {
@@ -61,16 +46,21 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                 " / " a href=(url.choosing(UrlParam::Account, &above.account)) { (escaped(&above.account)) }
             } }
             p.legend {
-                span.key.c0 {} (of_shares) span.key.c1 {} (of_use) ", which decays with the half-life"
+                span { span.key.c0 {} "NormShares: " (of_shares) }
+                span { span.key.c1 {} "EffectvUsage: " (of_use) }
+                "Use decays with the half-life, and RawUsage is in billing-seconds. "
+                @if rows.iter().any(|row| row.association.shares.is_none()) {
+                    "A row with “parent” shows the shares of the nearest account above it that has its own."
+                }
             }
-            (chart(url, &rows).draw())
-            (widgets::table(&headings, html! { @for row in &rows { (row.render(url)) } }))
-            (widgets::pager(url, ROWS, all.len()))
+            (chart(url, rows).draw())
+            (widgets::table(&headings, html! { @for row in rows { (table_row(url, row)) } }))
+            (PAGER.links(url, all.len()))
         }
     })
 }
 
-fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> SwimlaneChart {
+fn chart(url: &PageUrl, rows: &[SshareRow]) -> SwimlaneChart {
     let bars = Vec::from_iter(rows.iter().enumerate().flat_map(|(lane, row)| {
         let parts = [
             ("c0", "shares", row.share.shares_billionths, 0.0),
@@ -82,8 +72,8 @@ fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> SwimlaneChart {
             span: 0..part.cast_signed(),
             classes: classes.into(),
             label: percent(part),
-            tip: format!("{} has {} of the {what}", row.name(), percent(part)),
-            link: row.link(url),
+            tip: format!("{} has {} of the {what}", name(row), percent(part)),
+            link: link(url, row),
         })
     }));
     let step =
@@ -91,7 +81,7 @@ fn chart(url: &PageUrl, rows: &[&AssociationRow]) -> SwimlaneChart {
     let ticks = (0..=10).map(|tick| (tick * step * PERCENT, format!("{}%", tick * step))).collect();
     SwimlaneChart {
         title: "Shares and use",
-        lanes: rows.iter().map(|row| row.name()).collect(),
+        lanes: rows.iter().map(|row| name(row).into()).collect(),
         lane_height: 36,
         axis: ChartAxis { range: 0..10 * step * PERCENT, ticks, now: None },
         bars,
@@ -102,38 +92,27 @@ fn percent(billionths: u64) -> String {
     format!("{:.1}%", billionths as f64 / PERCENT as f64)
 }
 
-impl AssociationRow<'_> {
-    fn name(&self) -> String {
-        match (&*self.association.user, &*self.association.partition) {
-            ("", _) => self.association.account.clone(),
-            (user, "") => format!("user {user}"),
-            (user, partition) => format!("user {user} in {partition}"),
-        }
+fn name(row: &SshareRow) -> String {
+    match (&*row.association.user, &*row.association.partition) {
+        ("", _) => row.association.account.clone(),
+        (user, "") => format!("user {user}"),
+        (user, partition) => format!("user {user} in {partition}"),
     }
+}
 
-    fn link(&self, url: &PageUrl) -> Option<PageUrl> {
-        self.association
-            .user
-            .is_empty()
-            .then(|| url.choosing(UrlParam::Account, &self.association.account))
-    }
+fn link(url: &PageUrl, row: &SshareRow) -> Option<PageUrl> {
+    let is_account = row.association.user.is_empty();
+    is_account.then(|| url.choosing(UrlParam::Account, &row.association.account))
+}
 
-    fn render(&self, url: &PageUrl) -> Markup {
-        let share = self.share;
-        let hours = |tres| {
-            format!("{:.1}", share.used_minutes.get(tres).map_or(0.0, |it| *it as f64 / 60.0))
-        };
-        html! {
-            tr {
-                td { a href=[self.link(url)] { (escaped(self.name())) } }
-                td.number { (self.association.shares.map_or("parent".into(), |shares| shares.to_string())) }
-                td.number { (percent(share.shares_billionths)) }
-                td.number { (percent(share.usage_billionths)) }
-                td.number { (format!("{:.2}", share.raw_usage as f64 / 3600.0)) }
-                td.number { (hours("cpu")) }
-                td.number { (hours("gres/gpu")) }
-                td.number { @if let Some(factor) = share.factor_billionths { (format!("{:.3}", factor as f64 / BILLION as f64)) } }
-            }
+fn table_row(url: &PageUrl, row: &SshareRow) -> Markup {
+    let field = |name| sshare::FIELDS.iter().find(|it| it.0 == name).expect("sshare has the field");
+    let hours = |tres| row.share.used_minutes.get(tres).map_or(0.0, |it| *it as f64 / 60.0);
+    html! {
+        tr {
+            td.brief { a href=[link(url, row)] { (escaped(name(row))) } }
+            @for (_, _, value) in FIELDS.map(field) { td.number { (escaped(value(row))) } }
+            @for (_, tres) in HOURS { td.number { (format!("{:.1}", hours(tres))) } }
         }
     }
 }

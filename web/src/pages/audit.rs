@@ -10,11 +10,11 @@ use muster_audit::{events_of_jobs, read_events};
 use muster_commands::queries;
 use muster_proto::v1::{EventsQuery, LoggedEvent};
 
-use crate::dashboard::{Dashboard, VerificationState};
+use super::verification;
+use crate::dashboard::Dashboard;
 use crate::request::{PageError, PageRequest};
 use crate::url::UrlParam;
 use crate::widgets;
-use crate::widgets::escaped;
 
 const ROWS: usize = 100;
 /// A search stops after this long, and the page offers a link that continues it.
@@ -26,10 +26,8 @@ const FIRST_STRETCH: u64 = 4;
 /// The index of an event's log entry, and the event's ordinal within that entry.
 type EventPosition = (u64, u32);
 
-pub async fn render(
-    request: &mut PageRequest<'_>,
-    dashboard: &Arc<Dashboard>,
-) -> Result<Markup, PageError> {
+/// Renders the events that the URL's filters pick.
+async fn events(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
     let url = request.url;
     let last = request.read(queries::name_query()).await?.index;
     let words = |param| {
@@ -49,6 +47,15 @@ pub async fn render(
     let asked = asked.and_then(|(index, ordinal)| index.parse().ok().zip(ordinal.parse().ok()));
     let (events, (index, ordinal)) =
         before(request, query, asked.unwrap_or((u64::MAX, 0)).min((last + 1, 0))).await?;
+    Ok(list(request, &events, (index, ordinal)))
+}
+
+pub async fn render(
+    request: &mut PageRequest<'_>,
+    dashboard: &Arc<Dashboard>,
+) -> Result<Markup, PageError> {
+    let url = request.url;
+    let events = events(request).await;
     let fields = [
         (UrlParam::Job, "Jobs"),
         (UrlParam::User, "Users"),
@@ -60,19 +67,29 @@ pub async fn render(
         (UrlParam::Kind, "Kinds, such as job_ended"),
     ];
     Ok(html! {
-        (verification(request, dashboard.verification_state()))
+        (verification::report(request, &dashboard.verification_state()))
         section {
             div.bar { h2 { "Events" } (widgets::search(url, &fields)) }
-            div #events data-live {
-                (widgets::events(request, events.iter().rev()))
-                nav.pager aria-label="More events" {
-                    @if asked.is_some() { a href=(url.with(UrlParam::Before, "")) { "← Newest" } }
-                    @if events.len() < ROWS && index > 0 { span { "Searched back to #" (index) } }
-                    @if index > 0 { a href=(url.with(UrlParam::Before, format!("{index}.{ordinal}"))) { "Earlier →" } }
-                }
-            }
+            div #events data-live { (request.or_refusal(events)?) }
         }
     })
+}
+
+/// The position is the one back to which the log was searched.
+fn list(
+    request: &PageRequest,
+    events: &VecDeque<LoggedEvent>,
+    (index, ordinal): EventPosition,
+) -> Markup {
+    let url = request.url;
+    html! {
+        (widgets::events(request, events.iter().rev()))
+        nav.pager aria-label="More events" {
+            @if !url.get(UrlParam::Before).is_empty() { a href=(url.with(UrlParam::Before, "")) { "← Newest" } }
+            @if events.len() < ROWS && index > 0 { span { "Searched back to #" (index) } }
+            @if index > 0 { a href=(url.with(UrlParam::Before, format!("{index}.{ordinal}"))) { "Earlier →" } }
+        }
+    }
 }
 
 /// Returns the last matching events before `end`, and the position back to which the log was searched.
@@ -104,35 +121,4 @@ async fn before(
         stretch *= 4;
     }
     Ok((found, end))
-}
-
-fn verification(request: &PageRequest, verification_state: VerificationState) -> Markup {
-    let VerificationState::Done { time_ms, report } = verification_state else {
-        return html! {
-            section #verification data-live data-unsettled { h2 { "Verification " span.badge.wait { "Checking the log…" } } }
-        };
-    };
-    html! {
-        section #verification data-live {
-            div.bar {
-                h2 {
-                    "Verification "
-                    @match &report {
-                        Ok(report) if report.faults.is_empty() => span.badge.good { "The log is sound" },
-                        Ok(_) => span.badge.bad { "The log is not shown to be sound" },
-                        Err(_) => span.badge.calm { "Not checked" },
-                    }
-                    " " small { "at " (request.time(time_ms)) }
-                }
-                form method="post" action="verify" { button { "Check again" } }
-            }
-            @match &report {
-                Err(cause) => p { (escaped(cause)) },
-                Ok(report) => {
-                    @for fault in &report.faults { p.fault { (escaped(fault)) } }
-                    dl { @for (name, value) in &report.facts { dt { (name) } dd { (escaped(value)) } } }
-                }
-            }
-        }
-    }
 }

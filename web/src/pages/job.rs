@@ -4,176 +4,136 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use muster_audit::{WhyReport, attempts_query, parse_job_id};
-use muster_commands::accounting::memory::ResidentMemory;
+use muster_commands::accounting::row::{AccountingRow, count_by_state, state_of};
 use muster_commands::seff;
-use muster_commands::table::{CellValue, MemoryUnits};
+use muster_commands::table::MemoryUnits;
 use muster_commands::views::job::DisplayedJob;
+use muster_commands::views::states;
 use muster_commands::views::step::DisplayedStep;
-use muster_slurm::syntax::duration::padded;
 
-use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
+use super::{job_chart, sacct_table};
 use crate::request::{PageError, PageRequest};
-use crate::url::UrlParam;
+use crate::url::{PageUrl, UrlParam};
 use crate::widgets;
-use crate::widgets::escaped;
+use crate::widgets::{Pager, escaped};
 
-/// Only this many of the last attempts, steps and events are shown.
-const ROWS: usize = 100;
-const LANES: usize = 20;
+/// Only this many of the last events are shown.
+const EVENTS: usize = 100;
+const ATTEMPTS: Pager = Pager { param: UrlParam::Skip, per_page: 100, anchor: "attempts" };
+const STEPS: Pager = Pager { param: UrlParam::Steps, per_page: 100, anchor: "steps" };
 /// Explaining a job needs backfill plans and a search of the log, which on a large cluster take longer
 /// than other reads.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
-    let target = parse_job_id(request.url.get(UrlParam::Job))?;
+    let url = request.url;
+    let target = parse_job_id(url.get(UrlParam::Job))?;
     let answer = request.read(attempts_query(&target, true)).await?;
-    let patient = request.connection.clone().with_retry_timeout(PATIENCE);
-    let why = WhyReport::of_job(patient, &target, &answer.jobs).await?;
-    let attempts = Vec::from_iter(
+    let mut attempts = Vec::from_iter(
         DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
     );
-    let steps = Vec::from_iter(attempts.iter().copied().flat_map(DisplayedStep::all));
-    let (figures, curves) = crate::use_curves::rate(&request.connection, &attempts).await;
+    let figures = seff::report(&attempts).unwrap_or_default();
+    attempts.sort_by_key(|job| (job.rank(), job.view.id));
+    // The last attempt of the job, or of each of its tasks or components.
+    let of_one_part = attempts.chunk_by(|one, other| one.view.id == other.view.id);
+    let parts = Vec::from_iter(of_one_part.filter_map(<[_]>::last).copied());
+    let Some(first) = parts.first() else {
+        let time = request.time(answer.now_ms);
+        let words = format!("Invalid job id: as of {time}, you can see no job {target}.");
+        return Err(PageError::Refused(words));
+    };
+    let has_parts = parts.len() > 1 || first.array().is_some() && first.index().is_none();
+    let patient = request.connection.clone().with_retry_timeout(PATIENCE);
+    let why = WhyReport::of_job(patient, &target, &answer.jobs).await?;
+
+    let chosen = match url.get(UrlParam::State) {
+        "" => attempts.clone(),
+        state => parts.iter().filter(|job| state_of(job).long == state).copied().collect(),
+    };
+    let steps = Vec::from_iter(chosen.iter().copied().flat_map(DisplayedStep::all));
+    let (some_attempts, some_steps) = (ATTEMPTS.page(url, &chosen), STEPS.page(url, &steps));
+    let drawn_steps = if has_parts { &[] } else { some_steps };
+    let chart = job_chart::draw(request, some_attempts, drawn_steps, answer.now_ms).await?;
+    let attempt_rows = some_attempts.iter().copied().map(AccountingRow::of_job);
+    let step_rows = some_steps.iter().copied().map(AccountingRow::of_step);
+    let events = &why.events[why.events.len().saturating_sub(EVENTS)..];
     Ok(html! {
         div #job data-live {
             section {
-                @if let Some(job) = attempts.last() {
-                    h1 { "Job " (target) " " span.name { (escaped(&job.spec.name)) } " " (widgets::job_state(job)) }
-                    @for line in &why.lines { p { (escaped(line)) } }
-                    div.columns {
-                        div { h2 { "Request" } (resources_requested(job)) }
-                        div {
-                            h2 { "Efficiency and cost" }
-                            dl { @for line in &figures {
-                                @let (name, value) = line.split_once(": ").unwrap_or(("", line));
-                                dt { (name) } dd { (escaped(value)) }
-                            } }
-                        }
+                h1 {
+                    "Job " (target) " " span.name { (escaped(&first.spec.name)) } " "
+                    @if has_parts { (summary(url, &parts)) } @else { (widgets::job_state(first)) }
+                }
+                div { @for line in &why.lines { p { (escaped(line)) } } }
+                div.columns {
+                    div {
+                        h2 { "Request" @if parts.len() > 1 { " " small { "of " (first.name()) } } }
+                        (resources_requested(request, first, has_parts))
+                    }
+                    div {
+                        h2 { "Efficiency and cost" }
+                        dl { @for line in &figures {
+                            @let (name, value) = line.split_once(": ").unwrap_or(("", line));
+                            dt { (name) } dd { (escaped(value)) }
+                        } }
                     }
                 }
             }
-            (curves)
-            section {
-                (heading("Timeline", why.events.len()))
-                (chart(request, last(&attempts, LANES), last(&steps, LANES), answer.now_ms).draw())
-                (widgets::events(request, last(&why.events, ROWS)))
+            section #timeline {
+                h2 { "Timeline" @if why.events.len() > EVENTS { " " small { "the last " (EVENTS) " of " (why.events.len()) " events" } } }
+                (chart)
+                (widgets::events(request, events))
             }
-            section { (heading("Attempts", attempts.len())) (attempt_table(request, last(&attempts, ROWS))) }
-            @if !steps.is_empty() { section { (heading("Steps", steps.len())) (step_table(request, last(&steps, ROWS))) } }
+            section #attempts {
+                div.bar { h2 { "Attempts" } @if has_parts { (state_tabs(url, &parts)) } }
+                (sacct_table::table(request, sacct_table::ATTEMPTS, attempt_rows, has_parts))
+                (ATTEMPTS.links(url, chosen.len()))
+            }
+            @if !steps.is_empty() { section #steps {
+                h2 { "Steps" }
+                (sacct_table::table(request, sacct_table::STEPS, step_rows, false))
+                (STEPS.links(url, steps.len()))
+            } }
         }
     })
 }
 
-fn last<T>(all: &[T], count: usize) -> &[T] {
-    &all[all.len().saturating_sub(count)..]
+/// Links to the attempts of the tasks that are in `state`, or with the empty string to all attempts.
+fn in_state(url: &PageUrl, state: &str) -> String {
+    format!("{}#{}", url.choosing(UrlParam::State, state), ATTEMPTS.anchor)
 }
 
-fn heading(title: &str, count: usize) -> Markup {
-    html! { h2 { (title) @if count > ROWS { " " small { "the last " (ROWS) " of " (count) } } } }
+fn summary(url: &PageUrl, parts: &[DisplayedJob]) -> Markup {
+    html! { @for (name, count) in count_by_state(parts) {
+        @let state = states::parse(name).and_then(|it| it.state).unwrap_or_default();
+        a href=(in_state(url, name)) { span.badge.(widgets::tone(state)) { (count) " " (name) } } " "
+    } }
 }
 
-fn resources_requested(job: &DisplayedJob) -> Markup {
-    let facts: [(&str, CellValue); 9] = [
-        ("Partition", job.partition()),
-        ("Account", (&job.spec.account).into()),
-        ("QOS", (&job.spec.qos).into()),
-        ("Resources", job.requested().list(job.units).into()),
-        ("Time limit", job.limit_s().map_or("UNLIMITED".into(), padded).into()),
-        ("Script", (&job.spec.command).into()),
-        ("Directory", (&job.spec.work_dir).into()),
-        ("Output", job.expanded_files()[1].clone().into()),
-        ("Comment", (&job.spec.comment).into()),
+fn state_tabs(url: &PageUrl, parts: &[DisplayedJob]) -> Markup {
+    let states = count_by_state(parts).into_keys().map(|name| (name, name));
+    html! { nav.tabs aria-label="State" { @for (label, state) in [("all", "")].into_iter().chain(states) {
+        a href=(in_state(url, state)) aria-current=[(state == url.get(UrlParam::State)).then_some("true")] { (label) }
+    } } }
+}
+
+fn resources_requested(request: &PageRequest, job: &DisplayedJob, has_parts: bool) -> Markup {
+    let field = |name| sacct_table::value(request, &AccountingRow::of_job(*job), name);
+    // Each task has files of its own, so an array's page shows their patterns.
+    let is_array = has_parts && job.array().is_some();
+    let [_, output, errors] = if is_array { job.file_patterns() } else { job.expanded_files() };
+    let errors = if errors == output { Vec::new() } else { errors };
+    let facts = [
+        ("Partition", field("Partition")),
+        ("Account", field("Account")),
+        ("QOS", field("QOS")),
+        ("Resources", field("ReqTRES")),
+        ("Time limit", field("Timelimit")),
+        ("Script", escaped(&job.spec.command)),
+        ("Directory", field("WorkDir")),
+        ("Output", escaped(output)),
+        ("Errors", escaped(errors)),
+        ("Comment", field("Comment")),
     ];
-    let facts = facts.into_iter().map(|(name, value)| (name, escaped(value)));
-    html! { dl { @for (name, value) in facts.filter(|fact| !fact.1.is_empty()) { dt { (name) } dd { (value) } } } }
-}
-
-fn chart(
-    request: &PageRequest,
-    attempts: &[DisplayedJob],
-    steps: &[DisplayedStep],
-    now_ms: i64,
-) -> SwimlaneChart {
-    let mut lanes = Vec::new();
-    let mut bars = Vec::new();
-    let mut add = |lane, classes: &str, what: &str, start: Option<i64>, end: Option<i64>| {
-        let Some(span) = start.map(|start| start..end.unwrap_or(now_ms)) else { return };
-        let label =
-            format!("{what} {}", padded((span.end - span.start).max(0).unsigned_abs() / 1000));
-        bars.push(ChartBar {
-            lane,
-            band: 0.0..1.0,
-            span,
-            classes: classes.into(),
-            tip: label.clone(),
-            label,
-            link: None,
-        });
-    };
-    for job in attempts {
-        add(lanes.len(), "c1 planned", "waits", Some(job.view.submit_ms), job.start_ms());
-        add(lanes.len(), "c0", "runs", job.view.start_ms, job.view.end_ms);
-        lanes.push(format!("{} attempt {}", job.name(), job.view.attempt + 1));
-    }
-    for step in steps {
-        add(lanes.len(), "c2", &step.name().plain(), step.start_ms(), step.end_ms());
-        lanes.push(step.full_id().plain());
-    }
-    let start = bars.iter().map(|bar| bar.span.start).min().unwrap_or(now_ms);
-    let end = bars.iter().map(|bar| bar.span.end).fold(start + 1000, i64::max);
-    SwimlaneChart {
-        title: "Attempts and steps over time",
-        lanes,
-        lane_height: 24,
-        axis: ChartAxis::of_time(request, start..end, now_ms),
-        bars,
-    }
-}
-
-fn attempt_table(request: &PageRequest, attempts: &[DisplayedJob]) -> Markup {
-    let rows = html! {
-        @for job in attempts { tr {
-            td.brief { a href=[job.index().map(|_| request.url.job(job.name()))] { (job.name()) } }
-            td.number { (job.view.attempt + 1) }
-            td { (widgets::job_state(job)) }
-            td.brief { (job.view.start_ms.map(|it| request.time(it)).unwrap_or_default()) }
-            td.number { (padded(job.elapsed_s())) }
-            td.words { (escaped(job.nodes())) }
-            td.words { (job.allocated().list(job.units)) }
-            td.number { (escaped(job.exit_code())) }
-        } }
-    };
-    widgets::table(&["Job", ">Attempt", "State", "Start", ">Time", "Nodes", "Given", ">Exit"], rows)
-}
-
-fn step_table(request: &PageRequest, steps: &[DisplayedStep]) -> Markup {
-    let rows = html! {
-        @for step in steps { tr {
-            td.brief { (escaped(step.full_id())) }
-            td.name { (escaped(step.name())) }
-            td { (widgets::state(step.shown_state())) }
-            td.brief { (step.start_ms().map(|it| request.time(it)).unwrap_or_default()) }
-            td.number { (padded(step.elapsed_s())) }
-            td.words { (escaped(step.nodes())) }
-            td.number { (step.tasks()) }
-            td.number { @if let Some(used) = step.usage() { (padded(used.user_us.saturating_add(used.system_us) / 1_000_000)) } }
-            td.number { @if let Some(rss) = ResidentMemory::of_step(*step) { (seff::size(rss.max_bytes)) } }
-            td.number { @if step.end_ms().is_some() { (escaped(step.exit_code())) } }
-        } }
-    };
-    widgets::table(
-        &[
-            "Step",
-            "Name",
-            "State",
-            "Start",
-            ">Time",
-            "Nodes",
-            ">Tasks",
-            ">CPU time",
-            ">Peak memory",
-            ">Exit",
-        ],
-        rows,
-    )
+    html! { dl { @for (name, value) in facts.iter().filter(|fact| !fact.1.is_empty()) { dt { (name) } dd { (value) } } } }
 }

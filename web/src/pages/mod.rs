@@ -1,19 +1,25 @@
-//! The content of each page. The browser replaces every element that is marked `data-live` as the
+//! The content of each page. The browser updates every element that is marked `data-live` as the
 //! cluster changes, so text inputs stay outside such elements.
 
 mod accounts;
 mod audit;
 mod controllers;
 mod job;
+mod job_chart;
 mod nodes;
 mod queue;
+mod sacct_table;
 mod schedule;
+mod schedule_lane;
+mod suspensions;
+mod verification;
 
 use std::sync::Arc;
 
 use maud::{Markup, html};
 
 pub use self::controllers::render as controllers;
+pub use self::verification::verdict;
 use crate::dashboard::Dashboard;
 use crate::request::{PageError, PageRequest};
 use crate::url::DashboardPage;

@@ -62,24 +62,32 @@ impl NodeCondition {
 pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
     let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
     let url = request.url;
-    let nodes = request.nodes(&cluster)?;
-    let per_cell = nodes.len().div_ceil(MOST_CELLS).max(1);
-    let as_tiles = nodes.len() <= MOST_TILES;
+    let nodes = request.nodes(&cluster);
+    let totals = nodes.as_ref().ok().map(|nodes| usage(nodes).1);
+    let grid = request.or_refusal(nodes.map(|nodes| grid(url, &nodes)))?;
     Ok(html! {
         section #nodes data-live {
             h2 {
-                "Nodes " small { (usage(&nodes).1) }
+                "Nodes " small { (totals.unwrap_or_default()) }
                 @if !url.get(UrlParam::Nodes).is_empty() { " " a href=(url.with(UrlParam::Nodes, "")) { "Show all" } }
             }
-            p {
-                @for ((health, state), count) in states(&nodes) { span.badge.(health.tone()) { (count) " " (state) } " " }
-                @if per_cell > 1 { small { "A cell is " (per_cell) " nodes, filled by their CPUs in use." } }
-            }
-            div.grid.tiles[as_tiles] role="group" aria-label="Nodes" data-arrows {
-                @for group in nodes.chunks(per_cell) { (cell(url, group, as_tiles)) }
-            }
+            (grid)
         }
     })
+}
+
+fn grid(url: &PageUrl, nodes: &[DisplayedNode]) -> Markup {
+    let per_cell = nodes.len().div_ceil(MOST_CELLS).max(1);
+    let as_tiles = nodes.len() <= MOST_TILES;
+    html! {
+        p {
+            @for ((health, state), count) in states(nodes) { span.badge.(health.tone()) { (count) " " (state) } " " }
+            @if per_cell > 1 { small { "A cell is " (per_cell) " nodes, filled by their CPUs in use." } }
+        }
+        div.grid.tiles[as_tiles] role="group" aria-label="Nodes" data-arrows {
+            @for group in nodes.chunks(per_cell) { (cell(url, group, as_tiles)) }
+        }
+    }
 }
 
 fn cell(url: &PageUrl, nodes: &[DisplayedNode], is_tile: bool) -> Markup {
@@ -105,7 +113,8 @@ fn cell(url: &PageUrl, nodes: &[DisplayedNode], is_tile: bool) -> Markup {
     }
 }
 
-fn state(node: &DisplayedNode) -> String {
+/// Returns the name that `sinfo` has for the node's state.
+pub fn state(node: &DisplayedNode) -> String {
     format!(
         "{}{}",
         node.display_state().names()[1],

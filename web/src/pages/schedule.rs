@@ -1,22 +1,35 @@
-//! The schedule page: what each node has run and is running, and what the backfill plan gives it next.
+//! The schedule page: what each node has run and is running, what the backfill plan gives it next, and
+//! when it is reserved or out of service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::ops::Range;
 
 use maud::{Markup, html};
+use muster_audit::describe;
 use muster_commands::table::MemoryUnits;
 use muster_commands::views::job::DisplayedJob;
+use muster_commands::views::node::DisplayedNode;
+use muster_commands::views::reservation::DisplayedReservation;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, QueueQuery};
+use muster_proto::v1::{
+    Answer, ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, QueueQuery,
+};
+use muster_slurm::recurrence::next_after;
+use muster_slurm::shape::held_cpus;
 use muster_slurm::syntax::{counted, hostlist};
+use muster_slurm::units::Time;
 
-use crate::chart::{ChartAxis, ChartBar, SwimlaneChart};
+use super::nodes;
+use super::schedule_lane::NodeLane;
+use super::suspensions::Suspensions;
+use crate::chart::{ChartAxis, ChartBar, ChartLane, SwimlaneChart};
 use crate::request::{PageError, PageRequest};
 use crate::url::UrlParam;
 use crate::widgets;
-use crate::widgets::escaped;
+use crate::widgets::{Pager, escaped};
 
-const LANES: usize = 24;
+const PAGER: Pager = Pager { param: UrlParam::Skip, per_page: 24, anchor: "schedule" };
 /// The limit applies to started jobs and to planned jobs separately.
 const MOST_JOBS: u32 = 2000;
 /// How many minutes the chart may cover on each side of the present.
@@ -24,58 +37,39 @@ const SPANS: [(&str, i64); 5] =
     [("5 min", 5), ("1 hour", 60), ("6 hours", 360), ("1 day", 1440), ("1 week", 10_080)];
 const COLOURS: u64 = 6;
 
+/// The chart's lanes and bars while they are laid out.
 struct ScheduleBars<'a> {
     request: &'a PageRequest<'a>,
-    /// The lane and the CPU count of each node.
-    lanes: BTreeMap<&'a str, (usize, f64)>,
+    range: Range<i64>,
+    now_ms: i64,
+    lanes: Vec<ChartLane>,
+    /// Each node's place in `lanes`, and its CPUs. Its suspended jobs, if any, have the next lane.
+    nodes: BTreeMap<&'a str, (usize, NodeLane<'a>)>,
+    /// Outages and reservations, which are drawn behind the jobs.
+    backdrops: Vec<ChartBar>,
     bars: Vec<ChartBar>,
+}
+
+/// What is to have some of the nodes' CPUs.
+enum Booking<'a> {
+    Reservation(&'a DisplayedReservation<'a>),
+    Job(DisplayedJob<'a>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum JobPhase {
+    Ran,
+    Suspended,
+    /// From the present to a running job's limit.
+    Ahead,
+    Planned,
 }
 
 pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
     let url = request.url;
     let (span, minutes) =
         SPANS.into_iter().find(|span| span.0 == url.get(UrlParam::Span)).unwrap_or(SPANS[1]);
-    let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
-    let all = request.nodes(&cluster)?;
-    let now_ms = cluster.now_ms;
-    let nodes = Vec::from_iter(all.iter().skip(url.skip()).take(LANES).map(|node| node.config));
-    let range = now_ms - minutes * 60_000..now_ms + minutes * 60_000;
-
-    let excerpt = Some(Excerpt { count: MOST_JOBS, ..Excerpt::default() });
-    let filter = match hostlist::fold(nodes.iter().map(|node| &node.name)) {
-        none if none.is_empty() => muster_commands::views::no_job(),
-        nodes => JobFilter { nodes, states: vec![JobState::Running.into()], ..<_>::default() },
-    };
-    let filter = Some(filter);
-    let since_ms = Some(range.start);
-    let query = HistoryQuery {
-        filter,
-        since_ms,
-        every_attempt: true,
-        excerpt: excerpt.clone(),
-        ..<_>::default()
-    };
-    let started = request.read(Subject::History(query)).await?;
-    let planned = request
-        .read(Subject::Queue(QueueQuery { planned: true, excerpt, ..<_>::default() }))
-        .await?;
-
-    let lanes =
-        nodes.iter().enumerate().map(|(lane, node)| (&*node.name, (lane, node.cpus.into())));
-    let mut drawn = ScheduleBars { request, lanes: lanes.collect(), bars: Vec::new() };
-    DisplayedJob::all(&started, MemoryUnits::default()).for_each(|job| drawn.add_started(&job));
-    let mut waiting = Vec::from_iter(DisplayedJob::all(&planned, MemoryUnits::default()));
-    waiting.sort_by_key(DisplayedJob::expected_start_ms);
-    waiting.iter().for_each(|job| drawn.add_planned(job));
-    let chart = SwimlaneChart {
-        title: "Allocations by node over time",
-        lanes: nodes.iter().map(|node| node.name.clone()).collect(),
-        lane_height: (720 / nodes.len().max(1) as u32).clamp(30, 110),
-        axis: ChartAxis::of_time(request, range, now_ms),
-        bars: drawn.bars,
-    };
-    let is_cut =
-        [&started, &planned].iter().any(|it| it.found.values().sum::<u64>() > MOST_JOBS.into());
+    let schedule = schedule(request, minutes).await;
     Ok(html! {
         section {
             div.bar {
@@ -83,75 +77,227 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                 (widgets::tabs(url, UrlParam::Span, span, SPANS.map(|span| span.0)))
                 (widgets::search(url, &[(UrlParam::Nodes, "Nodes, such as n[1-8]")]))
             }
-            div #schedule data-live {
-                p.legend {
-                    span.key.c0 {} "has run " span.key.c0.ahead {} "may run until its limit "
-                    span.key.c0.planned {} "planned, if every job runs to its limit. A bar's height is its part of the node's CPUs."
-                }
-                @if nodes.is_empty() { p { "No such nodes." } }
-                @if is_cut { p { "Only the newest " (MOST_JOBS) " jobs are drawn. Choose fewer nodes or a shorter time." } }
-                (chart.draw())
-                (widgets::pager(url, LANES, all.len()))
-            }
+            div #schedule data-live { (request.or_refusal(schedule)?) }
         }
     })
 }
 
-impl ScheduleBars<'_> {
-    fn add_started(&mut self, job: &DisplayedJob) {
+async fn schedule(request: &mut PageRequest<'_>, minutes: i64) -> Result<Markup, PageError> {
+    let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
+    let all = request.nodes(&cluster)?;
+    let nodes = PAGER.page(request.url, &all);
+    let now_ms = cluster.now_ms;
+    let range = now_ms - minutes * 60_000..now_ms + minutes * 60_000;
+    let answers = read_jobs(request, nodes, range.start).await?;
+    let is_cut = answers.iter().any(|it| it.found.values().sum::<u64>() > MOST_JOBS.into());
+    let [started, planned] =
+        answers.each_ref().map(|it| Vec::from_iter(DisplayedJob::all(it, MemoryUnits::default())));
+    let suspensions = Suspensions::read(request, &started, range.start).await?;
+    let reservations = Vec::from_iter(DisplayedReservation::all(&cluster));
+
+    let is_suspended_in_range = |job: &&DisplayedJob| {
+        job.state() == JobState::Suspended || job.view.suspend_ms >= Some(range.start)
+    };
+    let shares = started.iter().filter(is_suspended_in_range).flat_map(DisplayedJob::shares);
+    let with_suspended = BTreeSet::from_iter(shares.map(|share| &*share.node));
+    let mut drawn = ScheduleBars::new(request, range, now_ms);
+    for node in nodes {
+        drawn.add_node(node, with_suspended.contains(&*node.config.name));
+    }
+    started.iter().for_each(|job| drawn.add_started(job, &suspensions));
+    drawn.add_bookings(&reservations, &planned);
+    Ok(html! {
+        p.legend {
+            span { span.key.c0 {} "has run" }
+            span { span.key.c0.ahead {} "may run until its limit" }
+            span { span.key.c0.planned {} "planned, if every job runs to its limit" }
+            span { span.key.calm.closed {} "reserved" }
+            span { span.key.wait.closed {} "drained" }
+            span { span.key.bad.closed {} "down" }
+            "A bar's height is its part of the node's CPUs. "
+            @if is_cut { "Only the newest " (MOST_JOBS) " jobs are drawn. Choose fewer nodes or a shorter time. " }
+            (suspensions.caveat())
+        }
+        (drawn.into_chart().draw())
+        (PAGER.links(request.url, all.len()))
+    })
+}
+
+/// Reads the jobs that have run on the nodes since a time, and the jobs that are planned.
+async fn read_jobs(
+    request: &mut PageRequest<'_>,
+    nodes: &[DisplayedNode<'_>],
+    since_ms: i64,
+) -> Result<[Answer; 2], PageError> {
+    let excerpt = Some(Excerpt { count: MOST_JOBS, ..Excerpt::default() });
+    let filter = match hostlist::fold(nodes.iter().map(|node| &node.config.name)) {
+        none if none.is_empty() => muster_commands::views::no_job(),
+        nodes => JobFilter { nodes, states: vec![JobState::Running.into()], ..<_>::default() },
+    };
+    let started = HistoryQuery {
+        filter: Some(filter),
+        since_ms: Some(since_ms),
+        every_attempt: true,
+        excerpt: excerpt.clone(),
+        ..<_>::default()
+    };
+    let planned = QueueQuery { planned: true, excerpt, ..<_>::default() };
+    Ok([
+        request.read(Subject::History(started)).await?,
+        request.read(Subject::Queue(planned)).await?,
+    ])
+}
+
+impl<'a> ScheduleBars<'a> {
+    fn new(request: &'a PageRequest<'a>, range: Range<i64>, now_ms: i64) -> Self {
+        let (lanes, nodes, backdrops, bars) = Default::default();
+        Self { request, range, now_ms, lanes, nodes, backdrops, bars }
+    }
+
+    fn add_node(&mut self, node: &DisplayedNode<'a>, has_suspended: bool) {
+        let name = &node.config.name;
+        let lane = self.lanes.len();
+        self.nodes.insert(name, (lane, NodeLane::new(node.config)));
+        self.lanes.push(ChartLane { name: name.clone(), note: nodes::state(node) });
+        self.lanes.extend(
+            has_suspended.then(|| ChartLane { name: name.clone(), note: "suspended".into() }),
+        );
+        let Some(outage) = node.outage() else { return };
+        let label = describe::outage(Some(outage));
+        self.backdrops.push(ChartBar {
+            lane,
+            band: 0.0..1.0,
+            span: outage.since_ms..outage.resume_ms.unwrap_or(i64::MAX),
+            classes: if outage.down { "bad closed" } else { "wait closed" }.into(),
+            tip: format!("{name} is {label}, since {}", self.request.time(outage.since_ms)),
+            label,
+            link: None,
+        });
+    }
+
+    /// A suspended job has given its CPUs back, so it neither grows nor keeps others out.
+    fn add_started(&mut self, job: &DisplayedJob<'a>, suspensions: &Suspensions) {
         let Some(start) = job.view.start_ms else { return };
-        let end = job.expected_end_ms().unwrap_or(i64::MAX);
         let so_far = job.view.end_ms.unwrap_or(job.now_ms);
+        let end = match job.state() {
+            JobState::Suspended | JobState::Completing => so_far,
+            _ => job.expected_end_ms().unwrap_or(i64::MAX).max(so_far),
+        };
+        let mut stretches = suspensions.divide(job, start..so_far);
+        stretches.retain(|stretch| stretch.span.end >= self.range.start);
         for share in job.shares() {
-            let Some(&(lane, cpus)) = self.lanes.get(&*share.node) else { continue };
-            for run in share.cpus.chunk_by(|low, high| low + 1 == *high) {
-                let band = f64::from(run[0]) / cpus..(f64::from(run[0]) + run.len() as f64) / cpus;
-                self.bars.push(self.bar(job, lane, band.clone(), start..so_far, ""));
-                self.bars.extend(
-                    (so_far < end).then(|| self.bar(job, lane, band, so_far..end, "ahead")),
-                );
+            let Some((_, cpus)) = self.nodes.get_mut(&*share.node) else { continue };
+            let mut ids = Vec::from_iter(held_cpus(share));
+            ids.sort();
+            if so_far < end {
+                cpus.hold(&ids, end, &job.spec.reservation);
+                self.add_job(job, &share.node, &ids, so_far..end, JobPhase::Ahead);
+            }
+            for stretch in &stretches {
+                let phase = if stretch.is_suspended { JobPhase::Suspended } else { JobPhase::Ran };
+                self.add_job(job, &share.node, &ids, stretch.span.clone(), phase);
             }
         }
     }
 
-    /// A plan has a number of CPUs but not their ids, so the bar goes wherever the lane has room.
-    fn add_planned(&mut self, job: &DisplayedJob) {
-        let Some(forecast) = &job.view.forecast else { return };
-        let span = forecast.start_ms..job.expected_end_ms().unwrap_or(i64::MAX);
-        let nodes = hostlist::expand(&forecast.nodes).unwrap_or_default();
-        for &(lane, cpus) in nodes.iter().filter_map(|node| self.lanes.get(&**node)) {
-            let height = (f64::from(forecast.cpus) / nodes.len() as f64 / cpus).min(1.0);
-            let overlaps = |bar: &&ChartBar| {
-                bar.lane == lane && bar.span.start < span.end && span.start < bar.span.end
-            };
-            let mut taken = Vec::from_iter(self.bars.iter().filter(overlaps).map(|bar| &bar.band));
-            taken.sort_by(|one, other| one.start.total_cmp(&other.start));
-            let below = |top: f64, band: &&Range<f64>| {
-                if band.start < top + height - 1e-6 { top.max(band.end) } else { top }
-            };
-            let top = taken.iter().fold(0.0, below).min(1.0 - height);
-            self.bars.push(self.bar(job, lane, top..top + height, span.clone(), "planned"));
+    fn add_bookings(
+        &mut self,
+        reservations: &'a [DisplayedReservation<'a>],
+        planned: &[DisplayedJob<'a>],
+    ) {
+        let mut all = Vec::new();
+        for shown in reservations {
+            let next = |last: &_| next_after(last, Time(0));
+            let later = successors(next(shown.reservation), next).map(|it| it.start_ms..it.end_ms);
+            let spans = [shown.span.start.0..shown.span.end.0].into_iter().chain(later);
+            let spans = spans.take_while(|span| span.start < self.range.end);
+            all.extend(spans.map(|span| (span, Booking::Reservation(shown))));
+        }
+        for job in planned {
+            let Some(forecast) = &job.view.forecast else { continue };
+            let span = forecast.start_ms..job.expected_end_ms().unwrap_or(i64::MAX);
+            all.extend((span.start < self.range.end).then_some((span, Booking::Job(*job))));
+        }
+        all.sort_by_key(|(span, _)| span.start);
+        for (span, booking) in all {
+            match booking {
+                Booking::Reservation(shown) => self.add_reservation(shown, span),
+                Booking::Job(job) => self.add_planned(&job, span),
+            }
         }
     }
 
-    fn bar(
-        &self,
+    fn add_reservation(&mut self, shown: &DisplayedReservation<'a>, span: Range<i64>) {
+        let name = &shown.reservation.name;
+        let label = format!("reservation {name}");
+        let [from, to] = [span.start, span.end].map(|time| self.request.time(time));
+        for (node, count) in shown.cpus_by_node() {
+            let Some((lane, cpus)) = self.nodes.get_mut(node) else { continue };
+            let ids = cpus.reserve(count, &(span.start.max(self.now_ms)..span.end), name);
+            let tip =
+                format!("{label}: {} on {node}, from {from} to {to}", counted(count.into(), "CPU"));
+            self.backdrops.extend(cpus.bands(&ids).into_iter().map(|band| ChartBar {
+                lane: *lane,
+                band,
+                span: span.clone(),
+                classes: "calm closed".into(),
+                label: label.clone(),
+                tip: tip.clone(),
+                link: None,
+            }));
+        }
+    }
+
+    fn add_planned(&mut self, job: &DisplayedJob<'a>, span: Range<i64>) {
+        let Some(forecast) = &job.view.forecast else { return };
+        let nodes = hostlist::expand(&forecast.nodes).unwrap_or_default();
+        for (node, count) in nodes.iter().zip(&forecast.cpus_by_node) {
+            let Some((_, cpus)) = self.nodes.get_mut(&**node) else { continue };
+            let ids = cpus.book(*count, &span, &job.spec.reservation);
+            self.add_job(job, node, &ids, span.clone(), JobPhase::Planned);
+        }
+    }
+
+    fn add_job(
+        &mut self,
         job: &DisplayedJob,
-        lane: usize,
-        band: Range<f64>,
+        node: &str,
+        ids: &[u32],
         span: Range<i64>,
-        classes: &str,
-    ) -> ChartBar {
-        let id = job.view.id;
-        let start = self.request.time(job.expected_start_ms().unwrap_or(span.start));
+        phase: JobPhase,
+    ) {
+        let (lane, cpus) = &self.nodes[node];
+        let (class, what) = match phase {
+            JobPhase::Ran => ("ran", "runs"),
+            JobPhase::Suspended => ("suspended closed", "is suspended"),
+            JobPhase::Ahead => ("ahead", "may run"),
+            JobPhase::Planned => ("planned", "is planned"),
+        };
         let label = format!("{} {}", job.name(), job.spec.name);
         let tip = format!(
-            "{label}, of {}: {} from {start}",
+            "{label}, of {}: {} on {node}, {what} from {}",
             escaped(job.user()),
-            counted(job.tres().cpus, "CPU")
+            counted(ids.len() as u64, "CPU"),
+            self.request.time(span.start)
         );
-        let classes = format!("c{} {classes}", id % COLOURS);
-        let link = Some(self.request.url.job(id));
-        ChartBar { lane, band, span, classes, label, tip, link }
+        self.bars.extend(cpus.bands(ids).into_iter().map(|band| ChartBar {
+            lane: lane + usize::from(phase == JobPhase::Suspended),
+            band,
+            span: span.clone(),
+            classes: format!("c{} {class}", job.view.id % COLOURS),
+            label: label.clone(),
+            tip: tip.clone(),
+            link: Some(self.request.url.page_of(job)),
+        }));
+    }
+
+    fn into_chart(self) -> SwimlaneChart {
+        SwimlaneChart {
+            title: "Allocations by node over time",
+            lane_height: (720 / self.lanes.len().max(1) as u32).clamp(34, 110),
+            lanes: self.lanes,
+            axis: ChartAxis::of_time(self.request, self.range, self.now_ms),
+            bars: [self.backdrops, self.bars].concat(),
+        }
     }
 }

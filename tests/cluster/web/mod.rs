@@ -1,13 +1,21 @@
 //! `muster web`, in a real browser and from the outside.
 
+mod copies;
+mod figures;
+mod handling;
+mod scene;
+mod schedule;
+
 use std::fs;
 
+use self::scene::Scene;
 use crate::browser::{self, Browser};
 use crate::support::{BackgroundProcess, Cluster, wait_for};
 
 crate::tests! {
     That(browser::is_there): a_page_follows_jobs_and_failovers_and_goes_back_in_time,
     That(browser::is_there): every_page_keeps_users_text_as_text_live_and_from_a_copy,
+    Programs(&["chromedriver", "curl", "setpriv"]): the_pages_are_right_through_a_forwarded_port,
     Programs(&["curl"]): a_request_needs_the_token_and_a_local_host,
     Programs(&["curl", "setpriv"]): the_dashboard_has_its_users_rights,
     Programs(&["curl"]): long_lists_come_a_page_at_a_time,
@@ -30,6 +38,11 @@ fn fetch(cluster: &Cluster, arguments: &str) -> (String, String) {
     let status =
         cluster.sh(&format!("curl -sg --noproxy '*' -o body -w '%{{http_code}}' {arguments}"));
     (status, cluster.read("body"))
+}
+
+/// These cases share a cluster and a browser, which take longer to start than most of them take to run.
+fn the_pages_are_right_through_a_forwarded_port() {
+    Scene::start().run(&[figures::CASES, schedule::CASES, handling::CASES, copies::CASES].concat());
 }
 
 fn a_page_follows_jobs_and_failovers_and_goes_back_in_time() {
@@ -97,14 +110,10 @@ fn every_page_keeps_users_text_as_text_live_and_from_a_copy() {
             (&format!("?search=%22%3E{NAME}"), "#queue", "No jobs"),
             (&format!("job?job={job}"), "h1", NAME),
             (&format!("job?job={job}"), "#job", "billing-hours"),
-            (
-                &format!("job?job={job}"),
-                "section:last-child tbody",
-                &format!("{job}.0trueCOMPLETED"),
-            ),
+            (&format!("job?job={job}"), "#steps tbody", &format!("{job}.0trueCOMPLETED")),
             (&format!("job?job={NAME}"), "#notice", NAME),
             ("schedule", ".chart a title", NAME),
-            ("accounts", "#accounts tbody", "physics375.0%"),
+            ("accounts", "#accounts tbody", "physics30.750000"),
             ("audit?kind=job_submitted", "#events", NAME),
             ("audit", "#verification", "The log is sound"),
             ("audit?at=%231", "#moment", "#1"),
@@ -117,8 +126,6 @@ fn every_page_keeps_users_text_as_text_live_and_from_a_copy() {
             assert_eq!(browser.ask(injected), "0,1,0", "{page}");
         }
     }
-    cluster.sh("printf X | dd of=\"$(ls copy/*.log)\" bs=1 seek=300 conv=notrunc status=none");
-    assert!(cluster.run("XDG_CACHE_HOME=$PWD/other muster web --from copy").err.contains("offset"));
 }
 
 fn a_request_needs_the_token_and_a_local_host() {
@@ -159,7 +166,7 @@ fn the_dashboard_has_its_users_rights() {
     }
     assert!(fetch(&cluster, &format!("{address}?search=secret")).1.contains("No jobs"));
     assert!(fetch(&cluster, &format!("{address}job?job={secret}")).1.contains("Invalid job id"));
-    wait_for(true, || fetch(&cluster, &format!("{address}audit")).1.contains("permission denied"));
+    wait_for(true, || fetch(&cluster, &format!("{address}audit")).1.contains("Only auditors"));
 }
 
 fn long_lists_come_a_page_at_a_time() {
