@@ -15,7 +15,11 @@ pub fn state(state: JobState) -> Markup {
 
 /// A job's state, with a mark if another scheduler ran the job.
 pub fn job_state(job: &DisplayedJob) -> Markup {
-    html! { (state(job.state())) @if job.view.imported { " " span.badge.calm { "imported" } } }
+    html! { (state(job.state())) (import_mark(job)) }
+}
+
+pub fn import_mark(job: &DisplayedJob) -> Markup {
+    html! { @if job.view.imported { " " span.badge.calm { "imported" } } }
 }
 
 /// Returns the style sheet's class for a job state.

@@ -5,7 +5,6 @@ use std::time::Duration;
 use maud::{Markup, html};
 use muster_audit::{WhyReport, attempts_query, parse_job_id};
 use muster_commands::accounting::row::{AccountingRow, count_by_state, state_of};
-use muster_commands::seff;
 use muster_commands::table::MemoryUnits;
 use muster_commands::views::job::DisplayedJob;
 use muster_commands::views::states;
@@ -14,8 +13,8 @@ use muster_commands::views::step::DisplayedStep;
 use super::{job_chart, sacct_table};
 use crate::request::{PageError, PageRequest};
 use crate::url::{PageUrl, UrlParam};
-use crate::widgets;
 use crate::widgets::{Pager, escaped};
+use crate::{use_curves, widgets};
 
 /// Only this many of the last events are shown.
 const EVENTS: usize = 100;
@@ -32,7 +31,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
     let mut attempts = Vec::from_iter(
         DisplayedJob::all(&answer, MemoryUnits::default()).map(DisplayedJob::with_task_listed),
     );
-    let figures = seff::report(&attempts).unwrap_or_default();
+    let (figures, curves) = use_curves::rate(&request.connection, &attempts).await;
     attempts.sort_by_key(|job| (job.rank(), job.view.id));
     // The last attempt of the job, or of each of its tasks or components.
     let of_one_part = attempts.chunk_by(|one, other| one.view.id == other.view.id);
@@ -79,6 +78,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                     }
                 }
             }
+            (curves)
             section #timeline {
                 h2 { "Timeline" @if why.events.len() > EVENTS { " " small { "the last " (EVENTS) " of " (why.events.len()) " events" } } }
                 (chart)

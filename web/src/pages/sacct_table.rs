@@ -60,7 +60,10 @@ pub fn table<'a>(
             "JobID" if links && is_one_job => {
                 html! { a href=(request.url.page_of(&row.job)) { (text) } }
             }
-            "State" => html! { span.badge.(tone(row)) { (text) } },
+            "State" => html! {
+                span.badge.(tone(row)) { (text) }
+                @if row.step.is_none() { (widgets::import_mark(&row.job)) }
+            },
             _ => html! { (text) },
         }
     };
