@@ -30,7 +30,7 @@ use super::job_id::{events_of_jobs, parse_job_id};
 use super::source::{LogSource, read_events};
 
 /// The kinds of event in a job's timeline. Steps and mail are left out.
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 13] = [
     "job_submitted",
     "tasks_split",
     "job_held",

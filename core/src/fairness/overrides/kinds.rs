@@ -53,6 +53,7 @@ pub fn classify(
         | Kind::JobImported(_)
         | Kind::JobIdsTaken(_)
         | Kind::NodeRegistered(_)
+        | Kind::GpuError(_)
         | Kind::NodeChanged(_)
         | Kind::NodeRemarked(_)
         | Kind::NodesPowered(_)

@@ -126,6 +126,7 @@ impl NameFilter {
             Some(Kind::NodeRegistered(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodeChanged(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodeRemarked(it)) => (None, std::slice::from_ref(&it.node)),
+            Some(Kind::GpuError(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodesPowered(it)) => (None, &it.nodes[..]),
             Some(Kind::CrontabSet(it)) => (it.owner.as_ref(), &[][..]),
             Some(Kind::HostsInvited(it)) => (None, &it.hosts[..]),

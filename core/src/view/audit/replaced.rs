@@ -108,6 +108,7 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
         | Kind::JobImported(_)
         | Kind::OwnerKeyMade(_)
         | Kind::NodeRegistered(_)
+        | Kind::GpuError(_)
         | Kind::ProgramDue(_)
         | Kind::ProgramEnded(_)
         | Kind::CrontabSet(_)

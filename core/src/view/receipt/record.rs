@@ -155,6 +155,7 @@ pub fn records_after<E>(
         | Kind::PartitionUpdated(_)
         | Kind::OwnerKeyMade(_)
         | Kind::NodeRegistered(_)
+        | Kind::GpuError(_)
         | Kind::NodeChanged(_)
         | Kind::NodeRemarked(_)
         | Kind::NodesPowered(_)

@@ -230,6 +230,7 @@ fn effect_of_end(end: &JobEnd) -> (Effect, &'static str) {
         Cause::DependencyFailed => (Effect::Ended, "DependencyNeverSatisfied"),
         Cause::Deadline => (Effect::Ended, "DeadLine"),
         Cause::BudgetSpent => (Effect::Ended, "GrpWall or GrpTRESMins is used up"),
+        Cause::IdleGpus => (Effect::Ended, "IdleGpus"),
         Cause::NodeLost => (Effect::Ended, "NodeDown"),
         Cause::ReservationEnded => (Effect::Ended, "Reservation"),
         Cause::Unspecified | Cause::Superseded | Cause::Finished | Cause::Abandoned => {
