@@ -13,6 +13,9 @@ use super::tool;
 const SIZE_BYTES: u64 = 4 << 30;
 /// Room for what the controller writes while the file system shrinks.
 const SLACK_BYTES: u64 = 16 << 20;
+/// A try fails if the controller writes more than the slack meanwhile. It does so when it writes its
+/// reserve again, which is four times the slack.
+const SHRINK_TRIES: u32 = 8;
 
 pub struct FillableDisk(PathBuf);
 
@@ -31,8 +34,9 @@ impl FillableDisk {
 
     /// Leaves no free block. A file can still grow to the end of its last one.
     pub fn fill(&self) -> Result<()> {
-        let usage = nix::sys::statvfs::statvfs(&self.0)?;
-        self.resize((usage.blocks() - usage.blocks_free()) * usage.fragment_size() + SLACK_BYTES)?;
+        if !(0..SHRINK_TRIES).any(|_| self.shrink().is_ok()) {
+            self.shrink()?;
+        }
         let mut zeros = io::Read::take(io::repeat(0), SIZE_BYTES);
         let filled = io::copy(&mut zeros, &mut File::create(self.ballast())?);
         let is_full = filled.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull);
@@ -60,6 +64,11 @@ impl FillableDisk {
     pub fn preserve(&self) -> Result<()> {
         tool(Command::new("cp").arg("-aT").args([&self.0, &self.0.with_extension("kept")]))
             .map(drop)
+    }
+
+    fn shrink(&self) -> Result<()> {
+        let usage = nix::sys::statvfs::statvfs(&self.0)?;
+        self.resize((usage.blocks() - usage.blocks_free()) * usage.fragment_size() + SLACK_BYTES)
     }
 
     fn resize(&self, bytes: u64) -> Result<()> {
