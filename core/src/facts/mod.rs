@@ -35,7 +35,7 @@ pub use hosts::{HostRegistry, Invitation};
 use imbl::{OrdMap, OrdSet};
 pub use meters::{Payer, UsageMeters, rate};
 use muster_proto::v1::{
-    BatchId, Config, CronEntry, Founded, JobSpec, Outage, Reply, Reservation, User,
+    BatchId, Config, CronEntry, Founded, JobSpec, NodeRemarks, Outage, Reply, Reservation, User,
 };
 use muster_slurm::associations::Associations;
 use muster_slurm::units::{AttachmentName, JobId, RequestId, Time, Uid};
@@ -158,6 +158,12 @@ impl Facts {
 
     pub fn node(&self, name: &str) -> Option<&NodeRecord> {
         self.nodes.get(name)
+    }
+
+    pub(crate) fn node_remarks(&self, name: &str) -> NodeRemarks {
+        let NodeRecord { comment, extra, instance_id, instance_type, .. } =
+            self.node(name).cloned().unwrap_or_default();
+        NodeRemarks { node: name.to_owned(), comment, extra, instance_id, instance_type }
     }
 
     pub fn outage(&self, name: &str) -> Option<&Outage> {

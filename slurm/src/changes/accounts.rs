@@ -6,6 +6,7 @@ use muster_proto::v1::{Account, Association, Limit, Person, Qos};
 use super::{RecordFields, joined, optional};
 use crate::associations::keywords::{FLAGS, LEVELS, PREEMPT_MODES, name_of, show_limit};
 use crate::syntax::duration;
+use crate::tres::decimal_of_millionths;
 
 pub fn of_account(account: &Account) -> RecordFields {
     let Account { name: _, description, organization, coordinators } = account;
@@ -82,8 +83,7 @@ pub fn of_qos(qos: &Qos) -> RecordFields {
 }
 
 fn factor(millionths: u64) -> String {
-    let text = format!("{}.{:06}", millionths / 1_000_000, millionths % 1_000_000);
-    text.trim_end_matches('0').trim_end_matches('.').into()
+    decimal_of_millionths(millionths.into())
 }
 
 fn of_limits(limits: &[Limit], is_qos: bool) -> RecordFields {

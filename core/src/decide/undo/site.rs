@@ -60,7 +60,7 @@ impl SiteTrace {
                 self.outages.insert(it.node.clone(), Replaced { before, after: it.outage.clone() });
             }
             Kind::NodeRemarked(it) => {
-                let before = remarks(facts, &it.node);
+                let before = facts.node_remarks(&it.node);
                 self.remarks.insert(it.node.clone(), Replaced { before, after: it.clone() });
             }
             Kind::JobEnded(_) => self.lost_jobs += 1,
@@ -153,7 +153,7 @@ impl SiteTrace {
             reversal.events.push(node_changed(node, outage));
         }
         for (node, Replaced { before, after }) in &self.remarks {
-            let now = remarks(state, node);
+            let now = state.node_remarks(node);
             let restored = revert(before, after, &now, || format!("the comment of node {node}"))?;
             if *restored != now {
                 by_step.entry("restore the comment and the extra".into()).or_default().push(node);
@@ -164,17 +164,6 @@ impl SiteTrace {
             |(step, nodes): (String, Vec<&String>)| format!("{}: {step}", hostlist::fold(nodes));
         reversal.lines.extend(by_step.into_iter().map(line));
         Ok(())
-    }
-}
-
-fn remarks(facts: &Facts, node: &str) -> NodeRemarks {
-    let known = facts.node(node).cloned().unwrap_or_default();
-    NodeRemarks {
-        node: node.to_owned(),
-        comment: known.comment,
-        extra: known.extra,
-        instance_id: known.instance_id,
-        instance_type: known.instance_type,
     }
 }
 

@@ -21,19 +21,15 @@ pub struct Pools(BTreeMap<String, usize>);
 
 impl Pools {
     pub fn new(state: &State) -> Self {
-        let partitions = state.layout().partitions();
-        let mut pools = Vec::from_iter(0..partitions.len());
-        let mut first_with = vec![None; state.config().nodes.len()];
-        for partition in partitions {
-            for node in &partition.nodes {
-                let first: usize = *first_with[node.0].get_or_insert(partition.index);
-                let (joined, pool) = (pools[partition.index], pools[first]);
-                if joined != pool {
-                    pools.iter_mut().filter(|it| **it == joined).for_each(|it| *it = pool);
-                }
-            }
-        }
-        Self(partitions.iter().map(|it| it.config.name.clone()).zip(pools).collect())
+        let layout = state.layout();
+        Self(
+            layout
+                .partitions()
+                .iter()
+                .map(|it| it.config.name.clone())
+                .zip(layout.pools())
+                .collect(),
+        )
     }
 
     /// The names of the partitions that are in a pool with any of these.

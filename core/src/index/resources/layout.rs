@@ -182,6 +182,22 @@ impl ClusterLayout {
         &self.partitions
     }
 
+    /// By partition: the index of one that stands for its pool. Partitions that share nodes form a pool.
+    pub(crate) fn pools(&self) -> Vec<usize> {
+        let mut pools = Vec::from_iter(0..self.partitions.len());
+        let mut first_with = vec![None; self.config.nodes.len()];
+        for partition in &self.partitions {
+            for node in &partition.nodes {
+                let first: usize = *first_with[node.0].get_or_insert(partition.index);
+                let (joined, pool) = (pools[partition.index], pools[first]);
+                if joined != pool {
+                    pools.iter_mut().filter(|it| **it == joined).for_each(|it| *it = pool);
+                }
+            }
+        }
+        pools
+    }
+
     pub fn find_partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.config.name == name)
     }

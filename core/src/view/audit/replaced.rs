@@ -64,14 +64,7 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
             with_earlier([Kind::NodeChanged(NodeChanged { node: node.clone(), outage })])
         }
         Kind::NodeRemarked(NodeRemarks { node, .. }) => {
-            let old = facts.node(node).cloned().unwrap_or_default();
-            with_earlier([Kind::NodeRemarked(NodeRemarks {
-                node: node.clone(),
-                comment: old.comment,
-                extra: old.extra,
-                instance_id: old.instance_id,
-                instance_type: old.instance_type,
-            })])
+            with_earlier([Kind::NodeRemarked(facts.node_remarks(node))])
         }
         Kind::NodesPowered(new) => with_earlier(powers(facts, &new.nodes).map(Kind::NodesPowered)),
         Kind::DirectoryEdited(edits) => edited(facts, edits),

@@ -46,7 +46,7 @@ impl PrivacyFilter<'_> {
         read: impl Fn(AttachmentName) -> Option<Vec<String>>,
     ) -> LoggedEvent {
         let prepare = |event: &mut Event| {
-            self.redact_stored(event, &find);
+            self.redact_event(event, &find);
             if let Some(texts) = event.kind.as_mut().and_then(private_texts::of_event) {
                 private_texts::restore(texts, &read);
             }
@@ -94,11 +94,7 @@ impl PrivacyFilter<'_> {
     }
 
     /// Removes references to hidden jobs from an event. `find` looks up a live or ended job.
-    pub fn redact_event(&self, logged: &mut LoggedEvent, find: impl Fn(JobId) -> Option<Arc<Job>>) {
-        logged.event.iter_mut().for_each(|event| self.redact_stored(event, &find));
-    }
-
-    fn redact_stored(&self, event: &mut Event, find: impl Fn(JobId) -> Option<Arc<Job>>) {
+    fn redact_event(&self, event: &mut Event, find: impl Fn(JobId) -> Option<Arc<Job>>) {
         let mut kind = event.kind.as_mut();
         if let Some(Kind::Configured(config)) = &mut kind {
             self.redact_config(config);

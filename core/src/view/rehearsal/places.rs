@@ -60,22 +60,10 @@ pub(super) fn compare<H: RehearsalHost>(
 
 /// The names of the partitions, in sets that have no node in common with each other.
 fn competing_partitions(state: &State) -> Vec<Vec<&str>> {
-    let partitions = state.layout().partitions();
-    // By partition: the index of a partition that stands for its set.
-    let mut sets = Vec::from_iter(0..partitions.len());
-    let mut first_on_node = vec![None; state.config().nodes.len()];
-    for partition in partitions {
-        for node in &partition.nodes {
-            let other = sets[*first_on_node[node.0].get_or_insert(partition.index)];
-            let own = sets[partition.index];
-            if own != other {
-                sets.iter_mut().filter(|set| **set == own).for_each(|set| *set = other);
-            }
-        }
-    }
+    let layout = state.layout();
     let mut names = BTreeMap::<_, Vec<_>>::new();
-    for (partition, set) in partitions.iter().zip(sets) {
-        names.entry(set).or_default().push(&*partition.config.name);
+    for (partition, pool) in layout.partitions().iter().zip(layout.pools()) {
+        names.entry(pool).or_default().push(&*partition.config.name);
     }
     names.into_values().collect()
 }

@@ -4,6 +4,7 @@ use muster_core::decide;
 use muster_core::decide::EndedJobs;
 use muster_core::facts::PayloadNames;
 use muster_core::policy::privacy::PrivacyFilter;
+use muster_core::view::audit::AnnotatedEvent;
 use muster_core::view::redact_order;
 use muster_proto::v1::event::Kind;
 use muster_slurm::units::JobId;
@@ -26,10 +27,10 @@ fn seen_by(world: &World, uid: u32, id: JobId) -> JobView {
 fn event_seen_by(world: &World, uid: u32, kind: Kind) -> Kind {
     let state = &world.state;
     let reader = user(uid);
-    let mut logged = LoggedEvent { event: Some(Event { kind: Some(kind) }), ..<_>::default() };
-    PrivacyFilter::new(state, state, &reader)
-        .redact_event(&mut logged, |id| state.job(id).cloned());
-    logged.event.unwrap().kind.unwrap()
+    let logged = LoggedEvent { event: Some(Event { kind: Some(kind) }), ..<_>::default() };
+    let event = AnnotatedEvent { logged, ..<_>::default() };
+    let filter = PrivacyFilter::new(state, state, &reader);
+    filter.shown_event(&event, |id| state.job(id).cloned(), |_| None).event.unwrap().kind.unwrap()
 }
 
 #[test]
