@@ -32,7 +32,8 @@ impl AnnotatedEvent {
     /// The event with all that it changed, for a reader who may see everything.
     pub fn with_changes(&self) -> LoggedEvent {
         let changes = self.kind().map(|kind| changes(kind, self.replaced.as_deref()));
-        LoggedEvent { changes: changes.unwrap_or_default(), ..self.logged.clone() }
+        let ended = ended_in(self.replaced.as_deref());
+        LoggedEvent { changes: changes.unwrap_or_default(), ended, ..self.logged.clone() }
     }
 
     /// For a remark on an ended job: that job, and how many remarks on any job came before.
@@ -80,6 +81,12 @@ impl AnnotatedEvent {
             .into_iter()
             .chain(spec.map(scope_of_spec).map(Cow::Owned))
     }
+}
+
+/// The outage or the reservation that an event replaced.
+pub(super) fn ended_in(replaced: Option<&Replaced>) -> Option<Event> {
+    let earlier = replaced?.earlier.first()?;
+    matches!(earlier.kind, Some(Kind::NodeChanged(_) | Kind::Reserved(_))).then(|| earlier.clone())
 }
 
 /// What events need of an attempt. The full record may have tens of thousands of steps.

@@ -24,6 +24,7 @@ pub struct EventMatcher {
     kinds: BTreeSet<String>,
     /// Only the filters that were given.
     named: Vec<NameFilter>,
+    with_ended: bool,
 }
 
 /// Keeps the events that concern one of these records.
@@ -58,6 +59,7 @@ impl EventMatcher {
             tasks: tasks_by_array(&query.tasks)?,
             kinds: set(query.kinds, String::from)?,
             named: named.map(|(entity, names)| NameFilter { entity, names }).collect(),
+            with_ended: query.with_ended,
         })
     }
 
@@ -95,6 +97,7 @@ impl EventMatcher {
         }
         let mut shown = show(event);
         shown.changes.retain(|change| open.iter().all(|filter| filter.picks_change(change)));
+        shown.ended.take_if(|_| !self.with_ended);
         bound(&mut shown);
         (open.is_empty() || !shown.changes.is_empty()).then_some(shown)
     }

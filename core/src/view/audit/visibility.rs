@@ -9,7 +9,7 @@ use muster_slurm::private_texts;
 use muster_slurm::syntax::dependency;
 use muster_slurm::units::{AttachmentName, JobId, Uid};
 
-use super::annotate::AnnotatedEvent;
+use super::annotate::{AnnotatedEvent, ended_in};
 use super::changes::changes;
 use crate::facts::Job;
 use crate::facts::event_traits::{EventAudience, EventTraits, OtherJobMention};
@@ -68,6 +68,7 @@ impl PrivacyFilter<'_> {
             logged.changes = changes(kind, replaced.as_deref());
             logged.changes.retain(|change| self.sees_change(change));
         }
+        logged.ended = ended_in(replaced.as_deref());
         logged
     }
 
