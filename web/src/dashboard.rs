@@ -9,8 +9,9 @@ use muster_audit::{LogSource, OpenLog, VerificationReport, read_events};
 use muster_client::console::Exit;
 use muster_client::{ClusterConnection, HistoricalSource};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{ControllerStatus, EventsQuery, LoggedEvent, Moment};
+use muster_proto::v1::{Answer, ControllerStatus, EventsQuery, LoggedEvent, Moment};
 
+use crate::closures::ClosureLog;
 use crate::request::PageError;
 
 /// How long a read may take. This is longer than an election, and than a long poll for new events.
@@ -22,6 +23,7 @@ pub struct Dashboard {
     /// The last moment that was resolved. It is cached because a user opens many pages at one moment.
     last_resolved: Mutex<Option<(Moment, Arc<HistoricalSource>)>>,
     founded_ms: OnceLock<i64>,
+    closures: Mutex<ClosureLog>,
     verification_state: Mutex<VerificationState>,
 }
 
@@ -47,6 +49,7 @@ impl Dashboard {
             log: OpenLog::open(source)?,
             last_resolved: Mutex::default(),
             founded_ms: OnceLock::new(),
+            closures: Mutex::default(),
             verification_state: VerificationState::NotBegun.into(),
         })
     }
@@ -97,6 +100,19 @@ impl Dashboard {
             .get()
             .copied()
             .ok_or_else(|| PageError::Unavailable("The cluster has not been founded.".into()))
+    }
+
+    /// Returns the outages and reservations that ended between `since_ms` and the answer `cluster`.
+    pub async fn closures(
+        &self,
+        connection: &ClusterConnection,
+        since_ms: i64,
+        cluster: &Answer,
+    ) -> Result<ClosureLog, PageError> {
+        let known = lock(&self.closures).clone();
+        let all = known.extend(connection, since_ms, cluster).await?;
+        *lock(&self.closures) = all.clone();
+        Ok(all)
     }
 
     pub async fn await_events_after(&self, after: u64) -> Result<(), PageError> {

@@ -10,6 +10,7 @@
 
 mod access;
 mod chart;
+mod closures;
 mod dashboard;
 mod gate;
 mod layout;

@@ -8,6 +8,7 @@ cases! {
     a_planned_job_has_its_real_split,
     a_suspended_job_stops_growing,
     drains_and_reservations_are_drawn,
+    drains_and_reservations_stay_drawn_when_they_are_over,
 }
 
 /// The left, top, right and bottom edges of each matching bar, in pixels.
@@ -80,5 +81,25 @@ fn drains_and_reservations_are_drawn(scene @ Scene { browser, cluster, .. }: &Sc
     };
     assert_eq!([minutes(".wait"), minutes(".calm")], [[0.0, 60.0], [15.0, 45.0]]);
     cluster.sh("scontrol update NodeName=n4 State=RESUME; scontrol delete ReservationName=course");
-    wait_for(0, || browser.texts(".chart .wait, .chart .calm").len());
+    wait_for(0, || browser.texts(".chart .calm").len());
+    assert_eq!(minutes(".wait"), [0.0, 0.0]);
+}
+
+fn drains_and_reservations_stay_drawn_when_they_are_over(
+    scene @ Scene { browser, cluster, .. }: &Scene,
+) {
+    cluster.sh("scontrol create reservation ReservationName=demo StartTime=now Duration=30 Nodes=n1 Users=root
+                scontrol update NodeName=n1 State=DRAIN Reason=dust
+                scontrol update NodeName=n1 State=DOWN Reason=smoke
+                scontrol update NodeName=n1 State=RESUME
+                scontrol delete ReservationName=demo");
+    scene.open("schedule?nodes=n1");
+    let ended = || browser.each(".chart .closed title", "it.textContent.split(', from')[0]");
+    let expected =
+        ["n1 is drained: dust", "n1 is down and drained: smoke", "reservation demo: 16 CPUs on n1"];
+    assert_eq!(ended(), expected);
+    scene.open("schedule?nodes=n1&span=1+day");
+    assert_eq!(ended(), expected);
+    scene.slide_to("slider.min");
+    assert_eq!(ended(), [""; 0]);
 }

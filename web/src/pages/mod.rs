@@ -32,7 +32,7 @@ pub async fn render(
         DashboardPage::Overview => {
             Ok(html! { (nodes::render(request).await?) (queue::render(request).await?) })
         }
-        DashboardPage::Schedule => schedule::render(request).await,
+        DashboardPage::Schedule => schedule::render(request, dashboard).await,
         DashboardPage::Accounts => accounts::render(request).await,
         DashboardPage::Audit => audit::render(request, dashboard).await,
         DashboardPage::Job => job::render(request).await,

@@ -13,7 +13,7 @@ use muster_commands::views::node::DisplayedNode;
 use muster_commands::views::reservation::DisplayedReservation;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
-    Answer, ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, QueueQuery,
+    Answer, ClusterQuery, Excerpt, HistoryQuery, JobFilter, JobState, Outage, QueueQuery,
 };
 use muster_slurm::recurrence::next_after;
 use muster_slurm::shape::held_cpus;
@@ -24,6 +24,8 @@ use super::nodes;
 use super::schedule_lane::NodeLane;
 use super::suspensions::Suspensions;
 use crate::chart::{ChartAxis, ChartBar, ChartLane, SwimlaneChart};
+use crate::closures::{Closure, ClosureName, PastClosures};
+use crate::dashboard::Dashboard;
 use crate::request::{PageError, PageRequest};
 use crate::url::UrlParam;
 use crate::widgets;
@@ -40,6 +42,7 @@ const COLOURS: u64 = 6;
 /// The chart's lanes and bars while they are laid out.
 struct ScheduleBars<'a> {
     request: &'a PageRequest<'a>,
+    past: &'a PastClosures<'a>,
     range: Range<i64>,
     now_ms: i64,
     lanes: Vec<ChartLane>,
@@ -65,11 +68,14 @@ enum JobPhase {
     Planned,
 }
 
-pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> {
+pub async fn render(
+    request: &mut PageRequest<'_>,
+    dashboard: &Dashboard,
+) -> Result<Markup, PageError> {
     let url = request.url;
     let (span, minutes) =
         SPANS.into_iter().find(|span| span.0 == url.get(UrlParam::Span)).unwrap_or(SPANS[1]);
-    let schedule = schedule(request, minutes).await;
+    let schedule = schedule(request, dashboard, minutes).await;
     Ok(html! {
         section {
             div.bar {
@@ -82,7 +88,11 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
     })
 }
 
-async fn schedule(request: &mut PageRequest<'_>, minutes: i64) -> Result<Markup, PageError> {
+async fn schedule(
+    request: &mut PageRequest<'_>,
+    dashboard: &Dashboard,
+    minutes: i64,
+) -> Result<Markup, PageError> {
     let cluster = request.read(Subject::Cluster(ClusterQuery::default())).await?;
     let all = request.nodes(&cluster)?;
     let nodes = PAGER.page(request.url, &all);
@@ -93,6 +103,8 @@ async fn schedule(request: &mut PageRequest<'_>, minutes: i64) -> Result<Markup,
     let [started, planned] =
         answers.each_ref().map(|it| Vec::from_iter(DisplayedJob::all(it, MemoryUnits::default())));
     let suspensions = Suspensions::read(request, &started, range.start).await?;
+    let closures = dashboard.closures(&request.connection, range.start, &cluster).await?;
+    let past = closures.through(cluster.index);
     let reservations = Vec::from_iter(DisplayedReservation::all(&cluster));
 
     let is_suspended_in_range = |job: &&DisplayedJob| {
@@ -100,10 +112,11 @@ async fn schedule(request: &mut PageRequest<'_>, minutes: i64) -> Result<Markup,
     };
     let shares = started.iter().filter(is_suspended_in_range).flat_map(DisplayedJob::shares);
     let with_suspended = BTreeSet::from_iter(shares.map(|share| &*share.node));
-    let mut drawn = ScheduleBars::new(request, range, now_ms);
+    let mut drawn = ScheduleBars::new(request, &past, range, now_ms);
     for node in nodes {
         drawn.add_node(node, with_suspended.contains(&*node.config.name));
     }
+    past.spans.iter().for_each(|(span, closure)| drawn.add_past(closure, span));
     started.iter().for_each(|job| drawn.add_started(job, &suspensions));
     drawn.add_bookings(&reservations, &planned);
     Ok(html! {
@@ -116,6 +129,10 @@ async fn schedule(request: &mut PageRequest<'_>, minutes: i64) -> Result<Markup,
             span { span.key.bad.closed {} "down" }
             "A bar's height is its part of the node's CPUs. "
             @if is_cut { "Only the newest " (MOST_JOBS) " jobs are drawn. Choose fewer nodes or a shorter time. " }
+            @if let Some(time_ms) = closures.known_from_ms() {
+                "The log is too long to search, so outages and reservations that ended before "
+                (request.time(time_ms)) " are not drawn. "
+            }
             (suspensions.caveat())
         }
         (drawn.into_chart().draw())
@@ -149,9 +166,14 @@ async fn read_jobs(
 }
 
 impl<'a> ScheduleBars<'a> {
-    fn new(request: &'a PageRequest<'a>, range: Range<i64>, now_ms: i64) -> Self {
+    fn new(
+        request: &'a PageRequest<'a>,
+        past: &'a PastClosures<'a>,
+        range: Range<i64>,
+        now_ms: i64,
+    ) -> Self {
         let (lanes, nodes, backdrops, bars) = Default::default();
-        Self { request, range, now_ms, lanes, nodes, backdrops, bars }
+        Self { request, past, range, now_ms, lanes, nodes, backdrops, bars }
     }
 
     fn add_node(&mut self, node: &DisplayedNode<'a>, has_suspended: bool) {
@@ -163,13 +185,31 @@ impl<'a> ScheduleBars<'a> {
             has_suspended.then(|| ChartLane { name: name.clone(), note: "suspended".into() }),
         );
         let Some(outage) = node.outage() else { return };
+        let span = outage.since_ms..outage.resume_ms.unwrap_or(i64::MAX);
+        self.add_outage(name, outage, self.past.rest_of(ClosureName::Node(name), span));
+    }
+
+    fn add_past(&mut self, closure: &Closure, span: &Range<i64>) {
+        let reservation = match closure {
+            Closure::Outage { node, outage } => return self.add_outage(node, outage, span.clone()),
+            Closure::Reservation(reservation) => reservation,
+        };
+        for (place, node) in reservation.nodes.iter().enumerate() {
+            let Some((_, cpus)) = self.nodes.get(&**node) else { continue };
+            let ids = cpus.last(reservation.parts.get(place).map_or(u32::MAX, |part| part.cpus));
+            self.add_reserved(&reservation.name, node, &ids, span);
+        }
+    }
+
+    fn add_outage(&mut self, node: &str, outage: &Outage, span: Range<i64>) {
+        let Some((lane, _)) = self.nodes.get(node) else { return };
         let label = describe::outage(Some(outage));
         self.backdrops.push(ChartBar {
-            lane,
+            lane: *lane,
             band: 0.0..1.0,
-            span: outage.since_ms..outage.resume_ms.unwrap_or(i64::MAX),
             classes: if outage.down { "bad closed" } else { "wait closed" }.into(),
-            tip: format!("{name} is {label}, since {}", self.request.time(outage.since_ms)),
+            tip: format!("{node} is {label}, {}", self.period(&span)),
+            span,
             label,
             link: None,
         });
@@ -229,22 +269,34 @@ impl<'a> ScheduleBars<'a> {
 
     fn add_reservation(&mut self, shown: &DisplayedReservation<'a>, span: Range<i64>) {
         let name = &shown.reservation.name;
-        let label = format!("reservation {name}");
-        let [from, to] = [span.start, span.end].map(|time| self.request.time(time));
-        for (node, count) in shown.cpus_by_node() {
-            let Some((lane, cpus)) = self.nodes.get_mut(node) else { continue };
+        let span = self.past.rest_of(ClosureName::Reservation(name), span);
+        for (node, count) in shown.cpus_by_node().filter(|_| !span.is_empty()) {
+            let Some((_, cpus)) = self.nodes.get_mut(node) else { continue };
             let ids = cpus.reserve(count, &(span.start.max(self.now_ms)..span.end), name);
-            let tip =
-                format!("{label}: {} on {node}, from {from} to {to}", counted(count.into(), "CPU"));
-            self.backdrops.extend(cpus.bands(&ids).into_iter().map(|band| ChartBar {
-                lane: *lane,
-                band,
-                span: span.clone(),
-                classes: "calm closed".into(),
-                label: label.clone(),
-                tip: tip.clone(),
-                link: None,
-            }));
+            self.add_reserved(name, node, &ids, &span);
+        }
+    }
+
+    fn add_reserved(&mut self, name: &str, node: &str, ids: &[u32], span: &Range<i64>) {
+        let (lane, cpus) = &self.nodes[node];
+        let label = format!("reservation {name}");
+        let count = counted(ids.len() as u64, "CPU");
+        let tip = format!("{label}: {count} on {node}, {}", self.period(span));
+        self.backdrops.extend(cpus.bands(ids).into_iter().map(|band| ChartBar {
+            lane: *lane,
+            band,
+            span: span.clone(),
+            classes: "calm closed".into(),
+            label: label.clone(),
+            tip: tip.clone(),
+            link: None,
+        }));
+    }
+
+    fn period(&self, span: &Range<i64>) -> String {
+        match span.end {
+            i64::MAX => format!("since {}", self.request.time(span.start)),
+            end => format!("from {} to {}", self.request.time(span.start), self.request.time(end)),
         }
     }
 

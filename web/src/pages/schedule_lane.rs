@@ -72,6 +72,11 @@ impl<'a> NodeLane<'a> {
         ids
     }
 
+    /// The CPUs on which a reservation that is over is drawn.
+    pub fn last(&self, count: u32) -> Vec<u32> {
+        self.best(count, |id, _| Reverse(id))
+    }
+
     /// Returns the `count` CPUs with the lowest keys, by id.
     fn best<K: Ord>(&self, count: u32, key: impl Fn(u32, &LaneCpu) -> K) -> Vec<u32> {
         let mut ids = Vec::from_iter(0..self.cpus.len() as u32);
