@@ -16,7 +16,7 @@ use muster_proto::v1::{
 };
 use muster_slurm::changes;
 pub(crate) use muster_slurm::changes::job::limit;
-use muster_slurm::syntax::{array, counted, dependency, gres, hostlist, signal, size};
+use muster_slurm::syntax::{array, counted, dependency, duration, gres, hostlist, signal, size};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::Mib;
 
