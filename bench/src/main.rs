@@ -66,7 +66,7 @@ enum Command {
     Lua,
     /// What the daemons of four nodes cost while they wait
     Idle,
-    /// What sampling costs a node with 64 running jobs. Takes three minutes, and needs `cc`
+    /// What sampling costs a node with 64 running jobs. Takes 80 s, and needs `cc`
     Sampling,
     /// Compares schedules of one generated month: first in first out, Muster's backfill, and EASY
     Quality {

@@ -1,7 +1,8 @@
 //! Measures what sampling costs a node that runs 64 jobs, of which 8 have a GPU of a stub of NVML.
 //!
 //! Sampling cannot be turned off, and supervisors do other work too. So a second node samples every
-//! second, and the difference between the two gives the cost of one sample.
+//! second, and the difference between the two gives the cost of one sample. All the agent's work is
+//! counted as sampling.
 
 use std::fs;
 use std::process::Command;
@@ -15,14 +16,16 @@ use crate::measure::{cpu_time, until};
 const JOBS: usize = 64;
 const GPUS: usize = 8;
 const DEFAULT_INTERVAL_S: f64 = 30.0;
-/// A young job is sampled more often. From this age on, the pauses are those asked for.
-const YOUTH: Duration = Duration::from_mins(2);
-const SPAN: Duration = Duration::from_mins(1);
+/// A job's pauses between samples are a quarter of its age, up to the interval. So it takes this many
+/// samples in `SPAN`, which follows `YOUTH`.
+const SAMPLES_IN_SPAN: f64 = 5.0;
+const YOUTH: Duration = Duration::from_secs(25);
+const SPAN: Duration = Duration::from_secs(50);
 
 const SITE: &str = "SlurmdParameters=config_overrides\nDefMemPerCPU=10\n\
     NodeName=n[1-2] CPUs=64 RealMemory=1000 Gres=gpu:8\nPartitionName=p Nodes=ALL Default=YES";
-/// Each job is three processes, and adds its supervisor to its node's list.
-const JOB: &str = "#!/bin/sh\necho $PPID >>$SLURMD_NODENAME\nsleep 900 | sleep 900";
+/// Each job is three processes, and adds its supervisor to the list that its argument names.
+const JOB: &str = "#!/bin/sh\necho $PPID >>$1\nsleep 900 | sleep 900";
 
 pub fn run() -> Result<()> {
     let cluster = BenchCluster::new()?;
@@ -40,30 +43,48 @@ pub fn run() -> Result<()> {
     up.env("MUSTER_NVML_LIBRARY", path("nvml.so")).env("STUB_GPUS", path("gpus"));
     ensure!(up.output()?.status.success(), "cannot start the cluster");
 
-    for options in ["-w n1", "-w n2 --acctg-freq=1"] {
-        cluster.muster(&format!("sbatch {options} -a 1-{GPUS} --gres=gpu:1 job"))?;
-        cluster.muster(&format!("sbatch {options} -a 1-{} job", JOBS - GPUS))?;
+    let groups = [
+        ("plain", JOBS - GPUS, "-w n1"),
+        ("with-gpu", GPUS, "-w n1 --gres=gpu:1"),
+        ("every-second", JOBS - GPUS, "-w n2 --acctg-freq=1"),
+    ];
+    for (list, jobs, options) in groups {
+        cluster.muster(&format!("sbatch {options} -J {list} -a 1-{jobs} job {list}"))?;
     }
-    let supervisors = |node: &str| fs::read_to_string(path(node)).unwrap_or_default();
-    until("the jobs", || ["n1", "n2"].iter().all(|it| supervisors(it).lines().count() == JOBS))?;
-    let spent = || -> Result<[Duration; 3]> {
-        let of_jobs = |node| supervisors(node).lines().map(cpu_time).sum::<Result<Duration>>();
-        Ok([cpu_time(&cluster.pid("n1")?)?, of_jobs("n1")?, of_jobs("n2")?])
+    let supervisors = |list: &str| fs::read_to_string(path(list)).unwrap_or_default();
+    until("the jobs", || groups.iter().all(|it| supervisors(it.0).lines().count() == it.1))?;
+    let spent = || -> Result<[Duration; 4]> {
+        let of =
+            |group: usize| supervisors(groups[group].0).lines().map(cpu_time).sum::<Result<_>>();
+        Ok([cpu_time(&cluster.pid("n1")?)?, of(0)?, of(1)?, of(2)?])
     };
-    let percents = |span: Duration| -> Result<[f64; 3]> {
+    let percents = |span: Duration| -> Result<[f64; 4]> {
         let before = spent()?;
         std::thread::sleep(span);
         let after = spent()?;
-        Ok([0, 1, 2].map(|index| 100.0 * (after[index] - before[index]).div_duration_f64(span)))
+        Ok([0, 1, 2, 3].map(|index| 100.0 * (after[index] - before[index]).div_duration_f64(span)))
     };
-    let [young_agent, young, _] = percents(YOUTH)?;
-    let [agent, supervisors, every_second] = percents(SPAN)?;
-    let samples = (every_second - supervisors) / (DEFAULT_INTERVAL_S - 1.0);
+    let young: f64 = percents(YOUTH)?[..3].iter().sum();
+    let [agent, plain, with_gpu, every_second] = percents(SPAN)?;
+    let ids = cluster.muster("squeue -h -n with-gpu -o %i")?;
+    let report = cluster.muster(&format!("seff {}", ids.lines().next().unwrap_or_default()))?;
+    ensure!(report.contains("GPU Utilized"), "no GPU was sampled:\n{report}");
+
+    let each = |percent: f64| percent / (JOBS - GPUS) as f64;
+    let more_samples_a_second = 1.0 - SAMPLES_IN_SPAN / SPAN.as_secs_f64();
+    let one_a_second = each(every_second - plain) / more_samples_a_second;
+    let of_processes = one_a_second * JOBS as f64 / DEFAULT_INTERVAL_S;
+    let of_gpus = with_gpu - each(plain) * GPUS as f64;
     println!("with {JOBS} running jobs, in % of a core:");
-    println!("sampling CPU time and memory every 30 s     {samples:.3}");
-    println!("the same every second                       {:.3}", samples * DEFAULT_INTERVAL_S);
-    println!("all work of the agent, with {GPUS} GPUs          {agent:.3}");
-    println!("all work of the supervisors, with leases    {supervisors:.3}");
-    println!("both, in the jobs' first two minutes        {:.3}", young_agent + young);
+    for (what, percent) in [
+        ("sampling, in all", of_processes + of_gpus + agent),
+        ("  CPU time and memory, every 30 s", of_processes),
+        ("  the curves of 8 GPUs, every second", of_gpus),
+        ("  all the agent's work, with NVML", agent),
+        ("all work of the agent and supervisors", agent + plain + with_gpu),
+        ("the same in the jobs' first 25 s", young),
+    ] {
+        println!("{what:40}{percent:.3}");
+    }
     Ok(())
 }
