@@ -40,8 +40,7 @@ pub(crate) fn command() -> CommandSyntax<()> {
         name: NAME,
         operands: "JOB[_TASK]",
         summary: "Show how well a job used its CPUs, memory and GPUs, what it cost, and what to \
-                  ask for next time. \
-                  The id of an array gives a summary of its tasks.",
+                  ask for next time. The id of an array gives a summary of its tasks.",
         order: OperandOrder::Permute,
         misuse_status: 1,
         options: vec![Opt::help().short('h'), Opt::usage(), Opt::version()],
@@ -107,16 +106,25 @@ impl<'a> EfficiencyReport<'a> {
         }
     }
 
-    /// A query that fails costs only this line of the report.
+    /// Call this after `measure`. A query that fails costs only this line of the report.
     async fn suggest(&mut self, connection: &mut ClusterConnection) {
         let job = self.lasts.iter().find(|job| job.view.start_ms.is_some());
         let job = job.unwrap_or(&self.lasts[0]);
         let ends = self.lasts.iter().map(|job| job.view.end_ms.unwrap_or(job.now_ms));
-        let query = suggest::query(job, Time(ends.max().unwrap_or(job.now_ms)));
-        self.suggestion = match queries::loaded("seff:", connection.read(query).await) {
-            Ok(found) => suggest::line(job, &Vec::from_iter(DisplayedJob::all(&found, job.units))),
-            Err(_) => Some("Suggested: not known, since earlier runs could not be read".into()),
+        let until = Time(ends.max().unwrap_or(job.now_ms));
+        let Ok(found) = suggest::earlier_runs(connection, job, until).await else {
+            self.suggestion =
+                Some("Suggested: not known, since earlier runs could not be read".into());
+            return;
         };
+        let is_own = |id: u64| self.lasts.binary_search_by_key(&id, |own| own.view.id).is_ok();
+        let others = DisplayedJob::all(&found, job.units).filter(|run| !is_own(run.view.id));
+        let so_far = self.so_far.iter().flatten().next();
+        let own = self.attempts.iter().map(|run| DisplayedJob {
+            view: so_far.filter(|_| !run.has_ended()).unwrap_or(run.view),
+            ..*run
+        });
+        self.suggestion = suggest::line(job, &Vec::from_iter(own.chain(others)));
     }
 
     /// The record that the efficiency is taken from, or `None` for a whole array.

@@ -10,6 +10,16 @@ use crate::views::step::DisplayedStep;
 /// Steps that overlapped on a node are assumed to have peaked together, up to the memory that the
 /// job held there. The script is not added to the steps, since it mostly waits while they run.
 pub fn peak_bytes(job: &DisplayedJob) -> u64 {
+    highest(job, 0)
+}
+
+/// As [`peak_bytes`], if the script held its own peak all the while that its steps ran.
+pub fn peak_bytes_with_script(job: &DisplayedJob) -> u64 {
+    highest(job, DisplayedStep::all(*job).find(|step| step.view.is_none()).map_or(0, on_one_node))
+}
+
+/// `beside_steps` is added to the steps on the job's first node.
+fn highest(job: &DisplayedJob, beside_steps: u64) -> u64 {
     let mut changes = BTreeMap::<String, Vec<(i64, i128)>>::new();
     for step in DisplayedStep::all(*job) {
         let Some(view) = step.view else { continue };
@@ -19,8 +29,9 @@ pub fn peak_bytes(job: &DisplayedJob) -> u64 {
             changes.entry(node).or_default().extend([(view.start_ms, bytes), (end_ms, -bytes)]);
         }
     }
-    let together = job.shares().iter().filter_map(|share| {
-        let sum = highest_sum(changes.remove(&share.node)?);
+    let together = job.shares().iter().enumerate().filter_map(|(place, share)| {
+        let beside = if place == 0 { beside_steps } else { 0 };
+        let sum = highest_sum(changes.remove(&share.node)?).saturating_add(beside);
         Some(match share.memory_mib {
             0 => sum,
             held => sum.min(held.saturating_mul(1 << 20)),

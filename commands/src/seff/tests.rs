@@ -1,14 +1,15 @@
 //! Tests of the reports on made-up jobs.
 
+use muster_proto::v1::JobState::{Cancelled, Completed, Failed, NodeFail, OutOfMemory, Timeout};
 use muster_proto::v1::{
     Answer, GpuUsage, JobSpec, JobState, JobView, Outcome, Usage, UseCurves, outcome,
 };
 
 use super::*;
-use crate::views::builders::job;
+use crate::views::builders::{JobBuilder, job};
 
 /// A job that ran for an hour on two CPUs, a gibibyte and a GPU, at a billing rate of 2.78.
-fn ran(id: u64, state: JobState, cpu_s: u64) -> crate::views::builders::JobBuilder {
+fn ran(id: u64, state: JobState, cpu_s: u64) -> JobBuilder {
     let usage = Usage {
         user_us: cpu_s * 1_000_000,
         system_us: 0,
@@ -92,8 +93,9 @@ fn memory_is_the_peak_of_all_tasks_and_of_steps_that_ran_side_by_side() {
     assert_eq!(utilized(&[("n1", 0, 9, 900), ("n1", 0, 9, 900)]), "1.00 GB");
 }
 
-/// The suggestion after runs with these states and CPU seconds, for a job with two CPUs a task.
-fn suggested(runs: &[(JobState, u64)], change: fn(&mut JobView)) -> Option<String> {
+/// The suggestion after runs with these states and CPU seconds, for a job with two CPUs a task. Each
+/// run reached its limit of an hour. `change` is made to the first.
+fn suggested(runs: &[(JobState, u64)], change: fn(&mut JobView)) -> String {
     let jobs = (1..).zip(runs).map(|(id, &(state, cpu_s))| {
         let two_cpus =
             |spec: &mut JobSpec| spec.resources.as_mut().unwrap().cpus_per_task = Some(2);
@@ -102,21 +104,51 @@ fn suggested(runs: &[(JobState, u64)], change: fn(&mut JobView)) -> Option<Strin
     let mut answer = Answer { jobs: jobs.collect(), ..Answer::default() };
     change(&mut answer.jobs[0]);
     let found = Vec::from_iter(DisplayedJob::all(&answer, MemoryUnits::default()));
-    let line = suggest::line(found.last()?, &found)?;
-    Some(line.strip_prefix("Suggested: ")?.split(" (").next()?.into())
+    let line = suggest::line(found.last().unwrap(), &found).unwrap_or_default();
+    line.trim_start_matches("Suggested: ").split(" (").next().unwrap().into()
+}
+
+/// Adds a step of ten seconds that peaked at 512 MiB.
+fn add_step(job: &mut JobView, state: JobState) {
+    *job = JobBuilder(job.clone()).step(state, 0).0;
+    let usage = job.steps[0].outcome.as_mut().unwrap().usage.as_mut().unwrap();
+    usage.peak_memory_bytes = 512 << 20;
 }
 
 #[test]
-fn sizes_are_suggested_from_the_most_that_a_run_of_the_same_job_needed() {
-    use JobState::{Completed, OutOfMemory, Timeout};
+fn fewer_cpus_are_suggested_only_with_the_time_that_they_may_cost() {
     let light = [(Completed, 3600), (Completed, 100)];
-    assert_eq!(suggested(&light, |_| ()).unwrap(), "--cpus-per-task=1 --mem=400M --time=01:15:00");
+    assert_eq!(suggested(&light, |_| ()), "--cpus-per-task=1 --mem=400M --time=01:55:00");
     let has_burst = |job: &mut JobView| {
         let curves = UseCurves { period_s: 4, span_ms: 8000, cpu_ms: vec![8000], ..<_>::default() };
         job.outcome.as_mut().unwrap().curves = Some(curves.into());
     };
-    assert_eq!(suggested(&light, has_burst).unwrap(), "--mem=400M --time=01:15:00");
+    assert_eq!(suggested(&light, has_burst), "--mem=400M --time=01:15:00");
+    assert_eq!(suggested(&light, |job| job.spec.as_mut().unwrap().command = "/other".into()), "");
+}
+
+#[test]
+fn no_suggestion_is_below_what_a_run_used_however_it_ended() {
+    let was_larger = |job: &mut JobView| {
+        add_step(job, Completed);
+        job.end_ms = job.end_ms.map(|end| end + 3_600_000);
+    };
+    for state in [Completed, Failed, Cancelled, NodeFail] {
+        let runs = [(state, 14_400), (Completed, 100)];
+        assert_eq!(suggested(&runs, was_larger), "--mem=1000M --time=02:30:00", "{state:?}");
+    }
+    assert_eq!(suggested(&[(Failed, 100), (Cancelled, 100)], |_| ()), "");
+}
+
+#[test]
+fn a_limit_that_a_run_reached_is_not_taken_as_enough() {
     let too_small = [(OutOfMemory, 0), (Timeout, 0), (Completed, 7200)];
-    assert_eq!(suggested(&too_small, |_| ()).unwrap(), "--mem=2100M --time=02:00:00");
-    assert_eq!(suggested(&light, |job| job.spec.as_mut().unwrap().command = "/other".into()), None);
+    assert_eq!(suggested(&too_small, |_| ()), "--mem=2100M --time=02:00:00");
+    assert_eq!(suggested(&[(Timeout, 100); 2], |_| ()), "--time=02:00:00");
+    assert_eq!(suggested(&[(OutOfMemory, 100); 2], |_| ()), "--mem=2100M");
+    let lost_a_step = |job: &mut JobView| add_step(job, OutOfMemory);
+    assert_eq!(suggested(&[(Completed, 7200); 2], lost_a_step), "--mem=2100M --time=01:15:00");
+    let had_more = |job: &mut JobView| job.allocation.as_mut().unwrap().shares[0].memory_mib = 9000;
+    let then_enough = [(Completed, 7200), (OutOfMemory, 0)];
+    assert_eq!(suggested(&then_enough, had_more), "--mem=1300M --time=01:15:00");
 }
