@@ -12,7 +12,7 @@ pub enum XidCause {
 
 use XidCause::{Application, Driver, Hardware, Unclear};
 
-const XIDS: [(u32, XidCause, &str); 24] = [
+const XIDS: &[(u32, XidCause, &str)] = &[
     (8, Unclear, "a GPU that stopped processing"),
     (13, Application, "an exception in a running kernel"),
     (31, Application, "an access to an invalid address"),
@@ -35,12 +35,22 @@ const XIDS: [(u32, XidCause, &str); 24] = [
     (109, Unclear, "a context switch that timed out"),
     (119, Driver, "a call to the GPU's system processor that timed out"),
     (120, Driver, "an error in the GPU's system processor"),
+    (136, Hardware, "an NVLink that could not be trained"),
+    (137, Application, "an access over NVLink without the right to it"),
     (140, Hardware, "an uncorrectable memory error from which the driver could not recover"),
+    (143, Hardware, "a GPU that could not be initialised"),
+    (144, Hardware, "an NVLink error"),
+    (145, Hardware, "an NVLink error"),
+    (146, Hardware, "an NVLink error"),
+    (147, Hardware, "an NVLink error"),
+    (148, Hardware, "an NVLink error"),
+    (149, Hardware, "an NVLink error"),
+    (150, Hardware, "an NVLink error"),
     (154, Unclear, "a request for recovery after another error"),
 ];
 
 fn find(xid: u32) -> Option<(u32, XidCause, &'static str)> {
-    XIDS.into_iter().find(|row| row.0 == xid)
+    XIDS.iter().copied().find(|row| row.0 == xid)
 }
 
 pub fn cause(xid: u32) -> XidCause {
