@@ -115,6 +115,7 @@ impl SacctSelection {
             every_attempt: self.every_attempt,
             steps: !self.no_steps,
             excerpt: None,
+            without_curves: true,
         }
     }
 

@@ -161,7 +161,9 @@ impl QueryContext {
         let attempts = if query.every_attempt { WhichAttempts::Every } else { WhichAttempts::Last };
         let jobs = self.select(&filter, Some(window), attempts, wanted)?;
         let steps = if query.steps { StepSelection::All } else { StepSelection::None };
-        Ok(jobs.into_selection(search, steps, self.soft_state(), self.now))
+        let mut selection = jobs.into_selection(search, steps, self.soft_state(), self.now);
+        selection.without_curves = query.without_curves;
+        Ok(selection)
     }
 
     fn watched(&self, query: WatchQuery) -> Result<JobPageCursor, RequestError> {

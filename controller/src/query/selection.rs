@@ -67,6 +67,7 @@ pub struct JobPageCursor {
     steps: StepSelection,
     pub priorities: bool,
     pub is_brief: bool,
+    pub without_curves: bool,
     why: bool,
     /// This field, `found` and `found_tasks` go on the first page only.
     pub step_defaults: Option<StepDefaults>,
@@ -148,6 +149,7 @@ impl PickedJobs {
             steps,
             priorities: false,
             is_brief: false,
+            without_curves: false,
             why: search.is_some_and(|search| search.explains()),
             step_defaults: None,
             found: found.unwrap_or_default(),
@@ -331,6 +333,10 @@ impl QueryContext {
                 }
             };
             selection.add_steps(&mut row, &job, first);
+            if selection.without_curves {
+                let of_steps = row.steps.iter_mut().flat_map(|step| &mut step.outcome);
+                row.outcome.iter_mut().chain(of_steps).for_each(|outcome| outcome.curves = None);
+            }
             bytes += row.encoded_len();
             page.jobs.push(row);
         }
