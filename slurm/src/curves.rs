@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use muster_proto::v1::{StepView, UseCurves};
+use muster_proto::v1::{Outcome, StepView, UseCurves};
 
 use crate::units::Time;
 
@@ -147,9 +147,21 @@ pub fn of_nodes<'a>(nodes: impl IntoIterator<Item = &'a UseCurves>) -> Option<Us
     Some(all)
 }
 
-/// Adds a step to the curves of its job, which began at `started`. A step that was too short for
-/// curves of its own is taken to have used its CPU time evenly, at its peak of memory on each node.
-pub fn add_step(job: &mut UseCurves, started: Time, step: &StepView) {
+/// Adds the ended steps to the curves in the outcome of their job, which began at `started`.
+pub fn add_steps(job: &mut Outcome, started: Time, steps: &[&StepView]) {
+    // A job that lost its only node has no curves of its own.
+    if job.curves.is_none() && steps.iter().flat_map(|it| &it.outcome).any(|it| it.curves.is_some())
+    {
+        job.curves = Some(Box::new(UseCurves { period_s: 1, ..UseCurves::default() }));
+    }
+    if let Some(curves) = &mut job.curves {
+        steps.iter().for_each(|step| add_step(curves, started, step));
+    }
+}
+
+/// A step that was too short for curves of its own is taken to have used its CPU time evenly, at its
+/// peak of memory on each node.
+fn add_step(job: &mut UseCurves, started: Time, step: &StepView) {
     let since_start = |time_ms: i64| Time(time_ms).since(started).as_millis() as u64;
     let Some((outcome, end_ms)) = step.outcome.as_ref().zip(step.end_ms) else { return };
     if let Some(curves) = &outcome.curves {

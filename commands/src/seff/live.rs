@@ -4,6 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use muster_client::{AgentStub, ClusterConnection};
 use muster_proto::v1::{GpuUsage, JobView, LiveUsage, Outcome, StepView};
 use muster_slurm::curves;
+use muster_slurm::units::Time;
 
 use crate::accounting::row::combined_usage;
 use crate::queries;
@@ -70,9 +71,8 @@ fn with_usage(job: DisplayedJob, answers: &[PartUsage]) -> JobView {
             Err(_) => view.outcome = outcome,
         }
     }
-    if let Some(all) = view.outcome.as_mut().and_then(|outcome| outcome.curves.as_mut()) {
-        let started = muster_slurm::units::Time(view.start_ms.unwrap_or(job.now_ms));
-        view.steps.iter().for_each(|step| curves::add_step(all, started, step));
+    if let Some((outcome, start_ms)) = view.outcome.as_mut().zip(view.start_ms) {
+        curves::add_steps(outcome, Time(start_ms), &Vec::from_iter(&view.steps));
     }
     view
 }

@@ -16,7 +16,7 @@ use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::{Attempt, Time, Unit};
 
 use super::control::{held, postponed, stop_for};
-use super::{cron, final_state};
+use super::{cron, final_state, step_curves};
 use crate::decide::outage::drain_for_fault;
 use crate::facts::{Job, LiveUnit};
 use crate::state::State;
@@ -73,7 +73,7 @@ pub(in crate::decide) fn settle(
         }
     }
     match outcomes(whole, &own).filter(|_| steps_left == 0) {
-        Some(outcomes) => events.extend(end_job(state, whole, &outcomes)),
+        Some(outcomes) => events.extend(end_job(state, whole, &outcomes, &events)),
         None => events.extend(end_parts(state, whole, &own)),
     }
     events
@@ -137,16 +137,10 @@ fn end_step(state: &State, step: LiveUnit, outcomes: &[&Outcome]) -> Kind {
     })
 }
 
-fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome]) -> Vec<Kind> {
+fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome], earlier: &[Kind]) -> Vec<Kind> {
     let job = whole.job;
     let (ended_state, mut outcome) = final_state::of_job(&job.spec, whole.stop(), outcomes);
-    if let Some(all) = &mut outcome.curves {
-        whole
-            .run
-            .past_steps
-            .values()
-            .for_each(|step| curves::add_step(all, whole.run.started, step));
-    }
+    step_curves::add(&mut outcome, whole.run, earlier);
     let next_run = cron::next_run(state, job).filter(|_| ended_state != JobState::Cancelled);
     let requeued_with = match requeue_hold(state.config(), job, ended_state, &outcome, outcomes) {
         // A job of a crontab may run any number of times.

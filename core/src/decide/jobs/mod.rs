@@ -12,5 +12,6 @@ mod ports;
 pub(super) mod remarks;
 pub(super) mod requeue;
 pub(super) mod setup;
+mod step_curves;
 pub(super) mod steps;
 pub(super) mod top;
