@@ -67,7 +67,7 @@ mod tests {
             files: vec!["/dev/dri/renderD129".into()],
             pci_address: "0000:c1:00.0".into(),
             load: Some((40, 4096)),
-            fault: None,
+            ..Gpu::default()
         };
         assert_eq!(survey(sysfs.path()), [expected]);
     }

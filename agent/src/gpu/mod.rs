@@ -1,7 +1,7 @@
 //! The node's GPUs: which devices they are, whether they work, and how much jobs use them.
 //!
-//! Only `nvml` and `xid` call NVIDIA's library, on their own threads, because a call hangs if the driver does.
-//! The library is open only while the node's configuration needs it, because an open library
+//! Only `nvml` and `xid` call NVIDIA's library, on their own threads, because a call hangs if the
+//! driver does. The library is open only while the node's configuration needs it, because an open library
 //! prevents GPU resets. All other code reads the latest `NvmlSurvey`. Supervisors never load the
 //! library. Under `AutoDetect=rsmi`, the same thread surveys AMD's GPUs instead.
 
@@ -47,6 +47,8 @@ pub struct Gpu {
     pub fault: Option<String>,
     /// The utilisation in percent, and the bytes of memory in use.
     pub load: Option<(u32, u64)>,
+    /// Whether the GPU runs no kernel, but may be copying memory or coding video.
+    pub has_other_work: bool,
 }
 
 impl Gpu {
@@ -211,7 +213,10 @@ impl GpuMonitor {
         let survey = self.survey.borrow();
         let now = Instant::now();
         let idle = |(index, uuid)| Some((index, survey.idle.of(now, uuid)?.as_millis() as u64));
-        let report = IdleGpus { idle_ms: inventory.measured().filter_map(idle).collect() };
+        let report = IdleGpus {
+            idle_ms: inventory.measured().filter_map(idle).collect(),
+            age_ms: (now - survey.at).as_millis() as u64,
+        };
         (!report.idle_ms.is_empty()).then_some(report)
     }
 

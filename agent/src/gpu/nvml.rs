@@ -75,10 +75,23 @@ fn examine(nvml: &Nvml, index: u32, gpu: &mut Gpu) -> Result<Option<String>, Nvm
         *gpu = identify(&nvml.device_by_index(index)?)?;
     }
     let device = nvml.device_by_uuid(gpu.uuid.as_str())?;
-    let busy = offered(device.utilization_rates())?.map(|rates| rates.gpu);
-    gpu.load = busy.zip(offered(device.memory_info())?.map(|memory| memory.used));
+    let rates = offered(device.utilization_rates())?;
+    let used = offered(device.memory_info())?.map(|memory| memory.used);
+    gpu.load = rates.as_ref().map(|rates| rates.gpu).zip(used);
+    gpu.has_other_work =
+        rates.is_some_and(|rates| rates.gpu == 0 && (rates.memory > 0 || may_code_video(&device)));
     let errors = offered(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?;
     Ok(errors.filter(|&count| count > 0).map(|_| "has had an uncorrectable memory error".into()))
+}
+
+/// The video engines run no kernel, so the GPU's utilisation leaves them out.
+fn may_code_video(device: &Device) -> bool {
+    [Device::decoder_utilization, Device::encoder_utilization].into_iter().any(|read| {
+        match read(device) {
+            Ok(engine) => engine.utilization > 0,
+            Err(error) => !matches!(error, NvmlError::NotSupported),
+        }
+    })
 }
 
 fn identify(device: &Device) -> Result<Gpu, NvmlError> {

@@ -92,7 +92,7 @@ const STARTED: UnitState = UnitState::Running { last_signal: 0, last_terms: 0 };
 enum SessionState {
     Closed,
     HelloSent,
-    Welcomed { heartbeat: Duration },
+    Welcomed { heartbeat: Duration, takes_gpu_reports: bool },
 }
 
 /// Decides what a node does about each order and each ended unit.
@@ -176,7 +176,7 @@ impl NodeStateMachine {
     /// Returns `None` until a leader has welcomed the session.
     pub fn heartbeat_interval(&self) -> Option<Duration> {
         match self.session {
-            SessionState::Welcomed { heartbeat } => Some(heartbeat),
+            SessionState::Welcomed { heartbeat, .. } => Some(heartbeat),
             SessionState::Closed | SessionState::HelloSent => None,
         }
     }
@@ -217,14 +217,18 @@ impl NodeStateMachine {
                 None
             }
             NodeInput::IdleGpus(idle) => {
-                self.heartbeat_interval().and(self.send(report::Kind::IdleGpus(idle)))
+                self.send(report::Kind::IdleGpus(idle)).filter(|_| self.may_report_gpus())
             }
         };
         self.report_gpu_errors(now).into_iter().chain(effect).collect()
     }
 
+    fn may_report_gpus(&self) -> bool {
+        matches!(self.session, SessionState::Welcomed { takes_gpu_reports: true, .. })
+    }
+
     fn report_gpu_errors(&mut self, now: Time) -> Vec<NodeEffect> {
-        let due = self.heartbeat_interval().map(|_| self.gpu_errors.take_due(now));
+        let due = self.may_report_gpus().then(|| self.gpu_errors.take_due(now));
         let reports = due.into_iter().flatten().map(report::Kind::GpuError);
         reports.filter_map(|report| self.send(report)).collect()
     }
@@ -290,7 +294,8 @@ impl NodeStateMachine {
         self.site = welcome.site;
         self.was_welcomed = true;
         let heartbeat = Duration::from_millis(welcome.heartbeat_interval_ms.max(1).into());
-        self.session = SessionState::Welcomed { heartbeat };
+        self.session =
+            SessionState::Welcomed { heartbeat, takes_gpu_reports: welcome.takes_gpu_reports };
         (std::mem::replace(&mut self.term, term) < term).then_some(NodeEffect::KeepTerm(term))
     }
 

@@ -15,7 +15,11 @@ fn order(node: &mut NodeStateMachine, term: u64, kind: order::Kind) -> Vec<NodeE
 }
 
 fn welcome() -> order::Kind {
-    order::Kind::Welcome(Welcome { heartbeat_interval_ms: 500, site: None, grants_leases: true })
+    order::Kind::Welcome(Welcome {
+        heartbeat_interval_ms: 500,
+        grants_leases: true,
+        ..Welcome::default()
+    })
 }
 
 fn launch(unit: Unit) -> order::Kind {
@@ -226,4 +230,19 @@ fn a_forgotten_id_is_launched_again_only_for_another_start() {
         order(&mut node, 5, forget(A));
         assert_eq!(order(&mut node, 5, started(start_ms)), []);
     }
+}
+
+#[test]
+fn gpu_errors_wait_for_a_leader_that_takes_them() {
+    let mut node = running();
+    let error = GpuError { xid: 79, ..GpuError::default() };
+    let idle = || NodeInput::IdleGpus(IdleGpus::default());
+    assert_eq!(node.handle(NOW, NodeInput::GpuError(error.clone())), []);
+    assert_eq!(node.handle(NOW, idle()), []);
+    greet(&mut node);
+    let welcome = Welcome { takes_gpu_reports: true, ..Welcome::default() };
+    order(&mut node, 6, order::Kind::Welcome(welcome));
+    let sent = [report::Kind::GpuError(error), report::Kind::IdleGpus(IdleGpus::default())];
+    let sent = sent.map(|kind| NodeEffect::Send(Box::new(Report { kind: Some(kind) })));
+    assert_eq!(node.handle(NOW, idle()), sent);
 }

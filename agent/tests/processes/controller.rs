@@ -133,8 +133,12 @@ impl Controller for MockController {
         let (end, ends) = mpsc::channel();
         let (trouble, troubles) = mpsc::channel();
         let site = self.site.lock().unwrap().clone();
-        let welcome =
-            order::Kind::Welcome(Welcome { heartbeat_interval_ms: 100, site, grants_leases: true });
+        let welcome = order::Kind::Welcome(Welcome {
+            heartbeat_interval_ms: 100,
+            site,
+            grants_leases: true,
+            takes_gpu_reports: true,
+        });
         orders.send(Ok(Order { term, kind: Some(welcome) })).unwrap();
         tokio::spawn(async move {
             while let Ok(Some(report)) = reports.message().await {

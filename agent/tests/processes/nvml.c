@@ -6,6 +6,7 @@
  * While the folder `driver/nvidia-caps` exists, each GPU is in MIG mode, with two instances.
  * STATUS is what calls about it return. With -1 they make the file `hung`, and never return.
  * A file `xidMINOR` holds the number of an Xid error, and is removed when that is delivered.
+ * While the file `decoding` exists, each GPU decodes video.
  * All of these files are beside the one that STUB_GPUS names.
  */
 #include <libgen.h>
@@ -15,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_FOUND = 6, TIMEOUT = 10, XID_EVENT = 8, MOST = 8 };
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10, XID_EVENT = 8, MOST = 8 };
 
 struct gpu { unsigned minor, percent; unsigned long long bytes, errors; int status; unsigned instance; };
 struct memory { unsigned version; unsigned long long total, reserved, free, used; };
@@ -84,6 +85,12 @@ int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out,
 int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) { *out = gpu->minor; return 0; }
 int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned out[2]) { out[0] = gpu->percent; return status(gpu); }
 int nvmlDeviceGetMemoryInfo_v2(struct gpu *gpu, struct memory *out) { out->used = gpu->bytes; return status(gpu); }
+int nvmlDeviceGetEncoderUtilization(struct gpu *gpu, unsigned *out, unsigned *period) { return NOT_SUPPORTED; }
+
+int nvmlDeviceGetDecoderUtilization(struct gpu *gpu, unsigned *out, unsigned *period) {
+    *out = access(beside("decoding"), F_OK) == 0;
+    return 0;
+}
 
 int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int kind, int counter, unsigned long long *out) {
     *out = gpu->errors;

@@ -15,7 +15,7 @@ impl Sim {
             return Vec::new();
         }
         let mut rng = self.rng();
-        let idle = IdleGpus { idle_ms: [(0, self.uptime().as_millis() as u64)].into() };
+        let idle = IdleGpus { idle_ms: [(0, self.uptime().as_millis() as u64)].into(), age_ms: 0 };
         let error = (rng.u32(..16) == 0).then(|| GpuError {
             node: String::new(),
             gpu: Some(1),

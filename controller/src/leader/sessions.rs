@@ -62,8 +62,6 @@ impl LeaderState {
             Some(report::Kind::GpuError(error)) => {
                 self.record_for(node, decide::gpu_error(&self.state, node, error))
             }
-            // A node that is not ready may have its jobs frozen.
-            Some(report::Kind::IdleGpus(_)) if !was_ready => {}
             Some(report::Kind::IdleGpus(idle)) => self.idle_gpus.hear(&self.state, node, &idle),
             Some(report::Kind::Hello(_)) | None => self.close(node),
         }
@@ -127,5 +125,10 @@ impl LeaderState {
 
 fn welcome(state: &State, node: &str) -> Welcome {
     let heartbeat_interval_ms = heartbeat_interval(state.config()).as_millis() as u32;
-    Welcome { heartbeat_interval_ms, site: Some(site(state, node)), grants_leases: true }
+    Welcome {
+        heartbeat_interval_ms,
+        site: Some(site(state, node)),
+        grants_leases: true,
+        takes_gpu_reports: true,
+    }
 }

@@ -284,7 +284,8 @@ impl LeaderState {
         self.tick_power();
         for attempt in self.idle_gpus.tick(&self.state, muster_core::sessions::TICK) {
             if !self.is_full() {
-                let events = self.idle_gpus.judge(&self.state, attempt);
+                let is_ready = |node: &str| self.node_sessions.is_ready(node);
+                let events = self.idle_gpus.judge(&self.state, attempt, is_ready);
                 self.record(None, events);
             }
         }

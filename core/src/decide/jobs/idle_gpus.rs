@@ -9,7 +9,9 @@ use std::time::Duration;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::signal::Scope;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{IdleGpus, JobState, MailType, PartitionConfig, Signal, Signalled, Stop};
+use muster_proto::v1::{
+    IdleGpus, JobState, MailType, PartitionConfig, Share, Signal, Signalled, Stop,
+};
 use muster_slurm::limits::MESSAGES_PER_ATTEMPT;
 use muster_slurm::syntax::duration::padded;
 use muster_slurm::units::{Attempt, Unit};
@@ -22,7 +24,7 @@ use crate::state::State;
 /// A node reports with each heartbeat, and those are at most five seconds apart.
 const READING_LASTS: Duration = Duration::from_secs(12);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct IdleLimits {
     warn: Duration,
     cancel: Option<Duration>,
@@ -59,13 +61,14 @@ struct IdleSpan {
 pub struct IdleGpuWatch {
     clock: Duration,
     spans: BTreeMap<Attempt, BTreeMap<String, IdleSpan>>,
-    /// When each job that is still idle was warned.
-    warned: BTreeMap<Attempt, Duration>,
+    /// When each job that is still idle was warned, and of which limits.
+    warned: BTreeMap<Attempt, (Duration, IdleLimits)>,
 }
 
 impl IdleGpuWatch {
     pub fn hear(&mut self, state: &State, node: &str, report: &IdleGpus) {
         let now = self.clock;
+        let until = now.saturating_sub(Duration::from_millis(report.age_ms));
         for job in state.jobs_on(node).filter(|job| IdleLimits::of_job(state, job).is_some()) {
             let share =
                 job.running().and_then(|run| run.allocation.shares.get(run.place_of(node)?));
@@ -75,8 +78,9 @@ impl IdleGpuWatch {
             let spans = self.spans.entry(job.attempt).or_default();
             let watched_since = spans.remove(node).map_or(now, |span| span.since);
             spans.extend(idle_ms.map(|idle_ms| {
-                let since = now.saturating_sub(Duration::from_millis(*idle_ms)).max(watched_since);
-                (node.to_owned(), IdleSpan { since, until: now })
+                let since =
+                    until.saturating_sub(Duration::from_millis(*idle_ms)).max(watched_since);
+                (node.to_owned(), IdleSpan { since, until })
             }));
         }
     }
@@ -94,7 +98,13 @@ impl IdleGpuWatch {
     }
 
     /// A heterogeneous job is judged as a whole, by the limits of its first component with GPUs.
-    pub fn judge(&mut self, state: &State, attempt: Attempt) -> Vec<Kind> {
+    /// `is_ready` says whether a node's agent is heard from.
+    pub fn judge(
+        &mut self,
+        state: &State,
+        attempt: Attempt,
+        is_ready: impl Fn(&str) -> bool,
+    ) -> Vec<Kind> {
         let Some(job) = state.live(attempt.into()).map(|live| live.job) else { return Vec::new() };
         let parts: Vec<&Job> = match job.first_component() {
             Some(_) => job.component_ids().filter_map(|id| Some(&**state.job(id)?)).collect(),
@@ -102,24 +112,32 @@ impl IdleGpuWatch {
         };
         let with_gpus = Vec::from_iter(parts.iter().copied().filter(|part| gpu_nodes(part) > 0));
         let is_first = with_gpus.first().is_some_and(|first| first.attempt == attempt);
-        let limits = IdleLimits::of_job(state, job).filter(|_| is_first);
-        let idle = limits.and_then(|limits| Some((limits, self.idle_span(&with_gpus)?)));
-        let Some((limits, IdleSpan { since, until })) =
-            idle.filter(|(limits, span)| span.until >= span.since + limits.warn)
-        else {
+        let Some(limits) = IdleLimits::of_job(state, job).filter(|_| is_first) else {
+            return Vec::new();
+        };
+        // The GPUs may be waiting for a part that cannot run, and nothing measures shards.
+        let is_excused = |part: &&Job| {
+            part.state() != JobState::Running
+                || shares(part).any(|share| share.shared_gpu.is_some() || !is_ready(&share.node))
+        };
+        if parts.iter().any(is_excused) {
+            self.spans.remove(&attempt);
+        }
+        let idle = self.idle_span(&with_gpus).filter(|span| span.until >= span.since + limits.warn);
+        let Some(IdleSpan { since, until }) = idle else {
             self.warned.remove(&attempt);
             return Vec::new();
         };
-        let Some(&warned) = self.warned.get(&attempt).filter(|warned| **warned >= since) else {
-            self.warned.insert(attempt, until);
+        let warned = self.warned.get(&attempt).filter(|(at, of)| *at >= since && *of == limits);
+        let Some(&(warned, _)) = warned else {
+            self.warned.insert(attempt, (until, limits));
             return warn(state, parts[0], until - since, limits);
         };
-        // The owner has the whole time from the warning, even if the limits were just lowered.
+        // The owner has the whole time from the warning, even if that came late.
         match limits.cancel.filter(|cancel| until >= warned + cancel.saturating_sub(limits.warn)) {
             Some(cancel) => {
                 let stop = Stop { idle_s: cancel.as_secs() as u32, ..stop_for(Cause::IdleGpus) };
-                let running = parts.iter().filter(|part| part.state() == JobState::Running);
-                running.map(|part| stop_job(state, part, stop.clone())).collect()
+                parts.iter().map(|part| stop_job(state, part, stop.clone())).collect()
             }
             None => Vec::new(),
         }
@@ -139,16 +157,16 @@ impl IdleGpuWatch {
     }
 }
 
+fn shares(job: &Job) -> impl Iterator<Item = &Share> {
+    job.running().into_iter().flat_map(|run| &run.allocation.shares)
+}
+
 fn gpu_nodes(job: &Job) -> usize {
-    let shares = job.running().into_iter().flat_map(|run| &run.allocation.shares);
-    shares.filter(|share| !share.gpus.is_empty()).count()
+    shares(job).filter(|share| !share.gpus.is_empty()).count()
 }
 
 /// A line for the job's output or terminal, and one mail for each attempt.
 fn warn(state: &State, job: &Job, idle: Duration, limits: IdleLimits) -> Vec<Kind> {
-    let Some(run) = job.running().filter(|_| job.state() == JobState::Running) else {
-        return Vec::new();
-    };
     let threat = limits.cancel.map_or(String::new(), |cancel| {
         let left = padded(cancel.saturating_sub(limits.warn).as_secs());
         format!(" It will be cancelled unless it uses one within {left}.")
@@ -162,7 +180,8 @@ fn warn(state: &State, job: &Job, idle: Duration, limits: IdleLimits) -> Vec<Kin
             padded(idle.as_secs())
         ),
     });
-    let has_room = run.progress.messages.len() < MESSAGES_PER_ATTEMPT;
+    let has_room =
+        job.running().is_some_and(|run| run.progress.messages.len() < MESSAGES_PER_ATTEMPT);
     let is_mail_due = job.wants_mail(MailType::IdleGpus)
         && !state.outbox().has_passed(job.id(), MailType::IdleGpus);
     let mail = is_mail_due.then(|| mail::pass(job, MailType::IdleGpus));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use muster_core::decide;
 use muster_core::decide::IdleGpuWatch;
+use muster_core::facts::Job;
 use muster_proto::v1::event::Kind;
 use muster_slurm::curves::{self, Curve};
 use muster_slurm::units::JobId;
@@ -16,14 +17,34 @@ const BOTH: &[(&str, &[u32])] = &[("g1", &[0, 1]), ("g2", &[0, 1])];
 
 /// Lets time pass, in which these nodes report that these GPUs have always been idle.
 fn idle(world: &mut World, watch: &mut IdleGpuWatch, seconds: u64, gpus: &[(&str, &[u32])]) {
-    for _ in 0..seconds / 5 {
+    idle_but(world, watch, seconds, gpus, Trouble::None);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trouble<'a> {
+    None,
+    Silent(&'a str),
+    /// The nodes repeat the reading that they had at first.
+    HungLibrary,
+}
+
+fn idle_but(
+    world: &mut World,
+    watch: &mut IdleGpuWatch,
+    seconds: u64,
+    gpus: &[(&str, &[u32])],
+    trouble: Trouble,
+) {
+    for beat in 0..seconds / 5 {
+        let age_ms = if trouble == Trouble::HungLibrary { (beat + 1) * 5000 } else { 0 };
         for (node, idle) in gpus {
             let idle_ms = idle.iter().map(|gpu| (*gpu, u64::MAX)).collect();
-            watch.hear(&world.state, node, &IdleGpus { idle_ms });
+            watch.hear(&world.state, node, &IdleGpus { idle_ms, age_ms });
         }
         world.wait(5);
         for attempt in watch.tick(&world.state, Duration::from_secs(5)) {
-            world.happen(watch.judge(&world.state, attempt));
+            let is_ready = |node: &str| trouble != Trouble::Silent(node);
+            world.happen(watch.judge(&world.state, attempt, is_ready));
         }
     }
 }
@@ -82,7 +103,8 @@ fn work_and_suspension_start_the_count_again() {
     let watch = &mut IdleGpuWatch::default();
     let job = world.submit("p=w w=g1 gpu=2");
     idle(&mut world, watch, 175, BOTH);
-    watch.hear(&world.state, "g1", &IdleGpus { idle_ms: [(0, 1000), (1, u64::MAX)].into() });
+    let has_worked = IdleGpus { idle_ms: [(0, 1000), (1, u64::MAX)].into(), age_ms: 0 };
+    watch.hear(&world.state, "g1", &has_worked);
     idle(&mut world, watch, 175, BOTH);
     assert_eq!(fate(&world, job), (2, JobState::Running));
     for (resume, seconds) in [(false, 600), (true, 175)] {
@@ -91,6 +113,50 @@ fn work_and_suspension_start_the_count_again() {
         idle(&mut world, watch, seconds, BOTH);
     }
     assert_eq!(fate(&world, job), (3, JobState::Running));
+}
+
+#[test]
+fn a_hung_library_or_a_silent_node_starts_the_count_again() {
+    for trouble in [Trouble::HungLibrary, Trouble::Silent("g1"), Trouble::Silent("n1")] {
+        let mut world = World::with(WATCHED);
+        let watch = &mut IdleGpuWatch::default();
+        let job = world.submit("p=all w=n1 : p=w w=g1 gpu=2");
+        idle(&mut world, watch, 180, BOTH);
+        idle_but(&mut world, watch, 600, BOTH, trouble);
+        idle(&mut world, watch, 175, BOTH);
+        assert_eq!(fate(&world, job), (2, JobState::Running));
+    }
+}
+
+#[test]
+fn a_job_with_shards_is_never_idle() {
+    let sharing = "GresTypes=gpu,shard\nNodeName=s1 CPUs=8 RealMemory=9000 Gres=gpu:2,shard:8\n\
+        PartitionName=s Nodes=s1 IdleGpuCancelTime=1";
+    for (words, expected) in [
+        ("p=s gres=shard:1", (0, JobState::Running)),
+        ("p=s gpu=1 : p=s gres=shard:1", (0, JobState::Running)),
+        ("p=s gpu=1", (1, JobState::Completing)),
+    ] {
+        let mut world = World::with(sharing);
+        let job = world.submit(words);
+        idle(&mut world, &mut IdleGpuWatch::default(), 70, &[("s1", &[0, 1])]);
+        assert_eq!(fate(&world, job), expected, "{words}");
+    }
+}
+
+#[test]
+fn a_job_is_warned_again_of_new_limits() {
+    let mut world = World::with("PartitionName=w Nodes=g[1-2] IdleGpuWarnTime=1");
+    let watch = &mut IdleGpuWatch::default();
+    let job = world.submit("p=w w=g1 gpu=2");
+    idle(&mut world, watch, 600, BOTH);
+    assert_eq!(fate(&world, job), (1, JobState::Running));
+    let old = world.state.layout().find_partition("w").unwrap().config.clone();
+    world.happen(vec![Kind::PartitionUpdated(PartitionConfig { idle_gpu_cancel_s: 180, ..old })]);
+    idle(&mut world, watch, 120, BOTH);
+    assert_eq!(fate(&world, job), (2, JobState::Running));
+    idle(&mut world, watch, 5, BOTH);
+    assert_eq!(world.view(job).state(), JobState::Completing);
 }
 
 /// Has g1 report an error, and returns it as it is logged.
@@ -152,13 +218,36 @@ fn a_jobs_end_has_the_sum_of_its_nodes_and_steps_in_a_bounded_size() {
     let unsound = UseCurves { cpu_ms: vec![1; 100_000], ..UseCurves::default() };
     world.report("n1", world.unit(job, None), busy(&world, 2000, true));
     let last = Outcome { curves: Some(unsound.into()), ..busy(&world, 0, false) };
-    let events = decide::ended(&world.state, "n2", world.unit(job, None), last);
-    let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
-    let ended = world.state.transact(&Transaction { origin: None, events }).unwrap().remove(0);
-    let curves = ended.end().unwrap().outcome.clone().unwrap().curves.unwrap();
+    let ended = end_with(&mut world, "n2", job, None, last);
+    let curves = curves_of(&ended);
     assert!(curves.encoded_len() < 128, "{curves:?}");
     assert_eq!(curves.cpu_ms.iter().sum::<u64>(), 6_000_000);
     assert!(Curve::Cpu.means(&curves).all(|(_, mean)| mean == 3000), "{curves:?}");
     assert_eq!(ended.used_cpu_time(), Some(Duration::from_secs(6000)));
     assert_eq!(ended.busy_gpu_time(), None);
+}
+
+#[test]
+fn a_step_that_ends_with_its_job_is_in_the_jobs_curves() {
+    for (has_own_curves, cpu_ms) in [(true, 40_000), (false, 20_000)] {
+        let mut world = World::new();
+        let job = world.submit("w=n1");
+        super::steps::start(&mut world, job, "N=1").unwrap();
+        world.wait(20);
+        world.report("n1", world.unit(job, None), busy(&world, 20, has_own_curves));
+        let last = busy(&world, 20, true);
+        let ended = end_with(&mut world, "n1", job, Some(0), last);
+        assert_eq!(curves_of(&ended).cpu_ms.iter().sum::<u64>(), cpu_ms);
+    }
+}
+
+/// Reports the end of a job's last part, and returns the ended job.
+fn end_with(world: &mut World, node: &str, job: JobId, step: Option<u32>, last: Outcome) -> Job {
+    let events = decide::ended(&world.state, node, world.unit(job, step), last);
+    let events = events.into_iter().map(|kind| Event { kind: Some(kind) }).collect();
+    world.state.transact(&Transaction { origin: None, events }).unwrap().remove(0)
+}
+
+fn curves_of(ended: &Job) -> UseCurves {
+    *ended.end().unwrap().outcome.clone().unwrap().curves.unwrap()
 }
