@@ -46,7 +46,7 @@ impl LogSource {
 
     /// Opens the copy with its index, through which any moment can be read. Only one process can use an
     /// index at a time, so this waits for any other command that has it.
-    fn archive(&self) -> Result<Option<Arc<CachedLogCopy>>, Exit> {
+    pub(crate) fn archive(&self) -> Result<Option<Arc<CachedLogCopy>>, Exit> {
         let is_taken = || {
             console::advise(PROGRAM_NAME, "waiting for another `muster` that reads the same copy")
         };

@@ -35,7 +35,7 @@ pub(super) async fn check(path: &Path, source: &LogSource) -> Result<(), Exit> {
         kept.map_err(|cause| in_file(format!("not what `muster statement` prints: {cause}")))?;
     let head = kept.head.clone().unwrap_or_default();
 
-    let log = Log(source.archive("")?);
+    let log = Log(source.archive()?);
     let end = log.head(Moment::default()).await?;
     let at = |index: u64| Moment { index: Some(index.min(end.index)), time_ms: None };
     let found = log.head(at(head.index)).await?;
