@@ -1,5 +1,6 @@
 //! `sreport`: how the cluster was used during a period, in all and by account and user.
 
+pub mod goodput;
 mod report;
 mod request;
 mod rows;
@@ -13,11 +14,14 @@ use std::process::ExitCode;
 use muster_client::console::Exit;
 use muster_client::{BlockingClient, console};
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{DirectoryQuery, UsageQuery};
+use muster_proto::v1::{DirectoryQuery, UsageQuery, UsageView};
+use muster_slurm::usage::Period;
 
+use self::goodput::GoodputTable;
 use self::report::{UsageColumns, UsageReport};
 pub(crate) use self::request::command;
 use self::request::{SreportRequest, UsageReportKind};
+use crate::table::TimeStyle;
 use crate::{output, queries};
 
 const NAME: &str = "sreport";
@@ -31,6 +35,9 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let request = SreportRequest::parse(args)?;
     let style = output::style(NAME);
     let period = request.period(&muster_client::now().to_zoned_datetime(style.zone.clone()))?;
+    if request.report == UsageReportKind::Goodput {
+        return show_goodput(&request, period, &style);
+    }
     let columns = UsageColumns::new(&request)?;
     let mut client = BlockingClient::connect()?;
     let by_size = matches!(request.report, UsageReportKind::Sizes(_));
@@ -59,4 +66,21 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
             usage_report.print(&columns, &rows, &resources, &style, page)
         }
     })
+}
+
+fn show_goodput(request: &SreportRequest, period: Period, style: &TimeStyle) -> Result<(), Exit> {
+    let table = GoodputTable::new(request)?;
+    let answer = queries::load(&mut BlockingClient::connect()?, CALL, goodput::query(period))?;
+    queries::check_clusters(&request.clusters, &answer.cluster_name)?;
+    let view = answer.goodput.unwrap_or_default();
+    for (tres, classes) in table.rows(&view) {
+        goodput::caveats(tres, &classes).for_each(|caveat| console::notice(NAME, caveat));
+    }
+    let report = UsageReport {
+        request,
+        period,
+        cluster: &answer.cluster_name,
+        usage: &UsageView::default(),
+    };
+    output::print(style, answer.now_ms, |page| table.print(&report, &view, style, page))
 }

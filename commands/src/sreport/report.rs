@@ -12,9 +12,7 @@ use super::request::{SizeRows, SreportRequest, UsageReportKind, UsageScale, look
 use super::rows::UsageRow;
 use crate::accounting::columns::DelimiterMode;
 use crate::host::users;
-use crate::table::{
-    CellOverflow, CellValue, FormatTooLarge, MOST_COLUMNS, MOST_WIDTH, TableWriter, TimeStyle,
-};
+use crate::table::{CellOverflow, CellValue, FormatTooLarge, MOST_WIDTH, TableWriter, TimeStyle};
 
 /// One resource of one row.
 struct UsageLine<'a> {
@@ -192,28 +190,31 @@ impl UsageColumns {
             (_, true) => "Cluster,Login,Proper,Account,Used,Energy",
             (_, false) => "Cluster,Login,Proper,Account,TresName,Used",
         };
-        let given = request.format.join(",");
-        let list = if given.is_empty() { usual } else { &given };
-        if request.format.len() > MOST_COLUMNS {
-            return Err(Exit::error(FormatTooLarge::Columns));
-        }
-        list.split(',').map(|entry| column(request, entry)).collect::<Result<_, _>>().map(Self)
+        let columns = request.fields(usual)?.into_iter().map(|entry| column(request, entry));
+        columns.collect::<Result<_, _>>().map(Self)
     }
 }
 
 fn column(request: &SreportRequest, entry: &str) -> Result<UsageField, Exit> {
+    let (field, width) = field_of(FIELDS, entry)?;
+    let usual = if request.tree && field.heading == "Account" { -20 } else { field.width };
+    Ok(UsageField { width: width.unwrap_or(usual), ..field })
+}
+
+/// Looks up an entry of `Format=`, which is a field and perhaps a width.
+pub fn field_of<T: Copy>(
+    table: &[(&str, usize, T)],
+    entry: &str,
+) -> Result<(T, Option<i64>), Exit> {
     let (name, width) = entry.split_once('%').unwrap_or((entry, ""));
     let unknown = || Exit::silent(1).and_bare(format_args!(" Unknown field '{entry}'"));
-    let field = look_up(FIELDS, name).ok_or_else(unknown)?;
-    let width = match width {
-        "" if request.tree && field.heading == "Account" => -20,
-        "" => field.width,
-        given => given.parse().map_err(|_| unknown())?,
-    };
-    if width.unsigned_abs() > MOST_WIDTH as u64 {
+    let field = look_up(table, name).ok_or_else(unknown)?;
+    let width =
+        (!width.is_empty()).then(|| width.parse::<i64>().map_err(|_| unknown())).transpose()?;
+    if width.is_some_and(|width| width.unsigned_abs() > MOST_WIDTH as u64) {
         return Err(Exit::error(FormatTooLarge::Width));
     }
-    Ok(UsageField { width, ..field })
+    Ok((field, width))
 }
 
 impl UsageReport<'_> {
@@ -248,12 +249,16 @@ impl UsageReport<'_> {
 
     /// An amount of a resource in the unit that was asked for, or as its part of `whole`.
     pub fn figure(&self, amount: u64, whole: f64, tres: &str) -> String {
-        let percent = if whole > 0.0 { 100.0 * amount as f64 / whole } else { 0.0 };
         let scale = self.request.scale();
-        let Some((_, seconds)) = scale.unit else { return format!("{percent:.2}%") };
-        let unit = seconds * per_unit(tres);
-        let count = amount.saturating_add(unit / 2) / unit;
-        if scale.percent { format!("{count}({percent:.2}%)") } else { count.to_string() }
+        let unit = scale.unit.map_or(1, |(_, seconds)| seconds) * per_unit(tres);
+        scale.figure(amount.saturating_add(unit / 2) / unit, amount, whole)
+    }
+
+    /// The width of a column of figures.
+    pub fn fitted_width(&self, cells: &[Vec<String>], column: usize) -> i64 {
+        let scale = self.request.scale();
+        let least = if scale.percent && scale.unit.is_some() { 17 } else { 8 };
+        cells.iter().map(|line| line[column].len() as i64).fold(least, i64::max)
     }
 
     fn seconds(&self) -> u64 {
@@ -273,13 +278,8 @@ impl UsageReport<'_> {
         });
         let cells: Vec<Vec<_>> =
             lines.map(|line| fields.iter().map(|field| (field.get)(&line)).collect()).collect();
-        let least = if self.request.scale().percent && self.request.scale().unit.is_some() {
-            17
-        } else {
-            8
-        };
         let width = |(index, field): (usize, &UsageField)| match field.width {
-            0 => cells.iter().map(|line| line[index].len() as i64).fold(least, i64::max),
+            0 => self.fitted_width(&cells, index),
             width => width,
         };
         let headings = fields.iter().map(|field| field.heading);
@@ -322,6 +322,7 @@ impl UsageReport<'_> {
         let rule = "-".repeat(80);
         let title = match self.request.report {
             UsageReportKind::Utilization => format!("Cluster Utilization {first} - {last}"),
+            UsageReportKind::Goodput => format!("Cluster Goodput {first} - {last}"),
             UsageReportKind::AccountsByUser => format!("Cluster/Account/User Utilization {span}"),
             UsageReportKind::UsersByAccount => format!("Cluster/User/Account Utilization {span}"),
             UsageReportKind::Top => format!("Top {} Users {span}", self.request.top()),
@@ -331,8 +332,11 @@ impl UsageReport<'_> {
             UsageReportKind::Sizes(SizeRows::Wckeys) => format!("Job Sizes by Wckey {span}"),
             UsageReportKind::Sizes(_) => format!("Job Sizes {span}"),
         };
-        let names_tres =
-            !self.request.tres.is_empty() || self.request.report == UsageReportKind::Reservations;
+        let names_tres = !self.request.tres.is_empty()
+            || matches!(
+                self.request.report,
+                UsageReportKind::Reservations | UsageReportKind::Goodput
+            );
         let what = if names_tres { "TRES" } else { "CPU" };
         let unit = match self.request.scale() {
             UsageScale { unit: None, .. } => "Percentage of Total".into(),

@@ -12,11 +12,13 @@ use muster_slurm::usage::Period;
 use super::sizes::SizeGrouping;
 use crate::accounting::columns::DelimiterMode;
 use crate::options::{CommandSyntax, OperandOrder, Opt, set};
+use crate::table::{FormatTooLarge, MOST_COLUMNS};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UsageReportKind {
     #[default]
     Utilization,
+    Goodput,
     AccountsByUser,
     UsersByAccount,
     Top,
@@ -52,6 +54,18 @@ pub struct UsageScale {
     pub percent: bool,
 }
 
+impl UsageScale {
+    /// Writes an amount, which is `count` in this unit, or its part of `whole`.
+    pub fn figure(self, count: u64, amount: u64, whole: f64) -> String {
+        let percent = if whole > 0.0 { 100.0 * amount as f64 / whole } else { 0.0 };
+        match self {
+            Self { unit: None, .. } => format!("{percent:.2}%"),
+            Self { percent: true, .. } => format!("{count}({percent:.2}%)"),
+            Self { percent: false, .. } => count.to_string(),
+        }
+    }
+}
+
 const SECONDS: Option<(&str, u64)> = Some(("Seconds", 1));
 const MINUTES: Option<(&str, u64)> = Some(("Minutes", 60));
 const HOURS: Option<(&str, u64)> = Some(("Hours", 3600));
@@ -76,6 +90,7 @@ const FAMILIES: &[(&str, usize, ReportNames)] = &[
         2,
         &[
             ("AccountUtilizationByUser", 1, UsageReportKind::AccountsByUser),
+            ("Goodput", 1, UsageReportKind::Goodput),
             ("UserUtilizationByWckey", 18, UsageReportKind::UsersByWckey),
             ("UserUtilizationByAccount", 2, UsageReportKind::UsersByAccount),
             ("Utilization", 2, UsageReportKind::Utilization),
@@ -182,7 +197,7 @@ pub(crate) fn command() -> CommandSyntax<SreportRequest> {
     CommandSyntax {
         name: super::NAME,
         operands: "REPORT [CONDITION...]",
-        summary: "Show how the cluster was used. The reports are `cluster Utilization`, \
+        summary: "Show how the cluster was used. The reports are `cluster Utilization`, `Goodput`, \
                   `AccountUtilizationByUser`, `UserUtilizationByAccount`, `WCKeyUtilizationByUser` and \
                   `UserUtilizationByWckey`; `job SizesByAccount`, `SizesByWckey` and `SizesByAccountAndWckey`; \
                   `reservation Utilization`; and `user TopUsage`. The conditions are Start=, End=, Accounts=, \
@@ -217,6 +232,15 @@ impl SreportRequest {
 
     pub fn scale(&self) -> UsageScale {
         self.scale.unwrap_or(UsageScale { unit: MINUTES, percent: false })
+    }
+
+    /// The entries of `Format=`, or else those of the list `usual`.
+    pub fn fields<'a>(&'a self, usual: &'a str) -> Result<Vec<&'a str>, Exit> {
+        match self.format.len() {
+            0 => Ok(usual.split(',').collect()),
+            1..=MOST_COLUMNS => Ok(self.format.iter().map(String::as_str).collect()),
+            _ => Err(Exit::error(FormatTooLarge::Columns)),
+        }
     }
 
     pub fn top(&self) -> usize {

@@ -31,7 +31,7 @@ pub fn of(
     let is_asked = |account: &&str| request.accounts.iter().any(|asked| asked == account);
     let wanted = wanted(request, usage, directory);
     let mut rows = match request.report {
-        UsageReportKind::Utilization => {
+        UsageReportKind::Utilization | UsageReportKind::Goodput => {
             return vec![UsageRow { used: usage.allocated.clone(), ..UsageRow::default() }];
         }
         UsageReportKind::AccountsByUser => {

@@ -1,7 +1,6 @@
 //! Answers `sreport`. The controller adds up the usage, so that the answer's size does not depend
 //! on the number of jobs.
 
-use std::io;
 use std::ops::ControlFlow;
 
 use muster_core::facts::Job;
@@ -9,7 +8,7 @@ use muster_core::view::report::{
     ClusterCapacity, PlannedTime, ReservationOccurrences, ReservationUsage, UsageTotals,
 };
 use muster_core::view::{StepSelection, TimeWindow, add_remarks, report};
-use muster_proto::v1::{Answer, JobView, UsageQuery, UsageView};
+use muster_proto::v1::{Answer, UsageQuery, UsageView};
 use muster_slurm::units::{JobId, Time};
 use muster_slurm::usage::{Amounts, CPU, Period, add};
 
@@ -27,7 +26,14 @@ impl QueryContext {
         let mut occurrences = ReservationOccurrences::new(&changes, period);
         let mut totals = UsageTotals::new();
         let has_remarks = query.by_wckey && self.state.remarks() > 0;
-        self.each_attempt(period, &mut backlog, |job| {
+        let soft_state = self.soft_state();
+        let mut viewer = self.viewer(&soft_state);
+        self.each_alive(period, |job| {
+            backlog.count(&self.state, job);
+            if job.run().is_none_or(|run| run.started >= period.until) {
+                return Ok(());
+            }
+            let job = &mut viewer.job(job, StepSelection::None);
             if has_remarks && job.end_ms.is_some() {
                 add_remarks(job, self.history.remarks_on(JobId(job.id), self.state.remarks())?);
             }
@@ -67,30 +73,23 @@ impl QueryContext {
         Ok(Answer { usage: Some(usage), ..self.heading() })
     }
 
-    /// Counts each attempt of a period in `backlog`, and passes those that ran to `take`.
-    fn each_attempt(
+    /// Visits the live attempts, and those that have ended and were alive in a period.
+    pub(super) fn each_alive(
         &self,
         period: Period,
-        backlog: &mut PlannedTime,
-        mut take: impl FnMut(&mut JobView) -> io::Result<()>,
+        mut visit: impl FnMut(&Job) -> Result<(), RequestError>,
     ) -> Result<(), RequestError> {
-        let soft_state = self.soft_state();
-        let mut viewer = self.viewer(&soft_state);
-        let mut count = |job: &Job| {
-            if !self.state.has_seen(job) {
-                return Ok(());
-            }
-            backlog.count(&self.state, job);
-            let has_run = job.run().is_some_and(|run| run.started < period.until);
-            if has_run { take(&mut viewer.job(job, StepSelection::None)) } else { Ok(()) }
-        };
-        self.state.jobs(..).try_for_each(|job| read_pool::proceed().and_then(|()| count(job)))?;
-        let mut counted = Ok(());
+        for job in self.state.jobs(..) {
+            read_pool::proceed()?;
+            visit(job)?;
+        }
+        let mut visited = Ok(());
         self.history.alive_in(TimeWindow { since: period.since, until: period.until }, |job| {
-            counted = count(&job);
-            if counted.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if self.state.has_seen(&job) {
+                visited = visit(&job);
+            }
+            if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        counted?;
-        Ok(())
+        visited
     }
 }

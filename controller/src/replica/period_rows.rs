@@ -1,5 +1,5 @@
-//! The index's rows for statements: the head and the books of each entry that closed a period, and the
-//! attempts that were imported into closed time.
+//! The index's rows for statements: the head and the books of each entry that closed a period, the
+//! attempts that were imported into closed time, and those that were credited.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,8 +9,9 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use muster_core::facts::{Facts, Job};
 use muster_core::view::TimeWindow;
-use muster_core::view::statement::{BillingHistory, Books};
-use muster_proto::v1::{Head, StoredBooks};
+use muster_core::view::statement::{BillingHistory, Books, Credits};
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{Batch, Head, StoredBooks};
 use muster_raft::Position;
 use muster_slurm::units::{Attempt, JobId};
 use muster_slurm::usage::Period;
@@ -23,6 +24,8 @@ use crate::error::RequestError;
 
 /// An attempt's serial number, its job and its number.
 type BackdatedRow = (u64, u64, u32);
+/// How many credits came before an attempt's, its job and its number.
+type CreditRow = (u64, u64, u32);
 
 /// The rows that have yet to be written, encoded and by their keys. A row never changes.
 #[derive(Clone, Default)]
@@ -56,6 +59,19 @@ impl PeriodRows {
         }
     }
 
+    /// Notes the credits of a batch that has been applied to `facts`.
+    pub fn note_credits(&mut self, facts: &Facts, batch: &Batch) {
+        let events = batch.transactions.iter().flat_map(|transaction| &transaction.events);
+        let attempts = events.filter_map(|event| match &event.kind {
+            Some(Kind::JobCredited(credited)) => credited.attempt.map(Attempt::from),
+            _ => None,
+        });
+        for (attempt, before) in attempts.rev().zip((0..facts.credits()).rev()) {
+            let row: CreditRow = (before, attempt.job.0, attempt.number);
+            self.0.insert(key::credit(attempt), codec::encode(&row).into());
+        }
+    }
+
     fn add(&mut self, kind: u8, number: u64, value: Vec<u8>) {
         self.0.insert(key::numbered(kind, number), value.into());
     }
@@ -73,6 +89,18 @@ impl HistoryIndex {
     /// The head of the entry that closed the period with this number.
     pub fn closing_head(&self, number: usize) -> io::Result<Head> {
         self.closing_row(key::CLOSING_HEAD, number)
+    }
+
+    /// Whether the attempt had been credited by the time of `facts`.
+    pub fn is_credited(&self, attempt: Attempt, facts: &Facts) -> io::Result<bool> {
+        let key = key::credit(attempt);
+        let row = match self.pending_rows.periods.0.get(&key) {
+            _ if facts.credits() == 0 => None,
+            Some(pending) => Some(pending.to_vec()),
+            None => self.store.get(&key)?,
+        };
+        let row = row.map(|row| codec::decode::<CreditRow>(&row)).transpose()?;
+        Ok(row.is_some_and(|(before, ..)| before < facts.credits()))
     }
 
     fn closing_row<T: Message + Default>(&self, kind: u8, number: usize) -> io::Result<T> {
@@ -123,5 +151,20 @@ impl BillingHistory for HistoryIndex {
             let _ = note(codec::decode(pending)?);
         }
         Ok(found.into_values().collect())
+    }
+
+    fn credits(&self) -> Result<Credits, RequestError> {
+        let mut found = Credits::new();
+        let mut note = |(before, job, number): CreditRow| {
+            found.insert(Attempt { job: JobId(job), number }, before);
+            ControlFlow::Continue(())
+        };
+        scan_rows(&*self.store, &[key::CREDIT], &mut note)?;
+        for (_, pending) in
+            self.pending_rows.periods.0.range(vec![key::CREDIT]..vec![key::CREDIT + 1])
+        {
+            let _ = note(codec::decode(pending)?);
+        }
+        Ok(found)
     }
 }

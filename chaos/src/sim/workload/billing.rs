@@ -1,4 +1,5 @@
-//! Closes periods, reads their statements, and rewrites the past with imports and renames.
+//! Closes periods, reads their statements and goodput, and rewrites the past with imports, renames and
+//! credits.
 
 use std::sync::Arc;
 
@@ -7,8 +8,9 @@ use muster_proto::v1::edit::Kind as Change;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::statement_line::Kind;
 use muster_proto::v1::{
-    Allocation, Answer, Association, AttemptId, BillingPeriod, Charge, Import, ImportedJob,
-    JobSpec, JobState, Person, Rename, Share, Statement, StatementQuery, User,
+    Allocation, Answer, Association, AttemptId, BillingPeriod, Charge, CreditAttempts,
+    GoodputQuery, Import, ImportedJob, JobSpec, JobState, Person, Rename, Share, Statement,
+    StatementQuery, User,
 };
 use tokio::time::sleep;
 
@@ -49,6 +51,19 @@ pub fn statement(draw: &mut WorkloadInputs) -> StatementQuery {
         Some(period) => query(account, period.start_ms, period.end_ms),
         None => StatementQuery { account: account.into(), ..StatementQuery::default() },
     }
+}
+
+/// Some attempts have not ended, never ran or are credited already.
+pub fn credit(draw: &mut WorkloadInputs) -> CreditAttempts {
+    draw.mostly_as_root();
+    let attempt = AttemptId { job: draw.job(), attempt: draw.one_in(6).into() };
+    CreditAttempts { attempts: vec![attempt; draw.rng.usize(1..3)], reason: "a fault".into() }
+}
+
+/// Of a few seconds around the present, so that jobs straddle both ends.
+pub fn goodput(draw: &mut WorkloadInputs) -> GoodputQuery {
+    let since_ms = draw.now_ms - draw.rng.i64(0..15_000);
+    GoodputQuery { since_ms, until_ms: since_ms + draw.rng.i64(0..15_000) }
 }
 
 fn query(account: &str, start_ms: i64, end_ms: i64) -> StatementQuery {
@@ -124,6 +139,17 @@ impl Sim {
             self.judge(Err(Rule::Progress.broken(what)));
             Statement::default()
         })
+    }
+
+    /// Reads the goodput of all time, and of both sides of some moment.
+    pub(in crate::sim) async fn read_all_goodput(self: &Arc<Self>) {
+        let cut_ms = self.rng().i64(EPOCH.0..=self.now().0.max(EPOCH.0));
+        for (since_ms, until_ms) in [(0, i64::MAX), (0, cut_ms), (cut_ms, i64::MAX)] {
+            let query = Subject::Goodput(GoodputQuery { since_ms, until_ms });
+            if self.read(ROOT, query).await.is_none() {
+                self.judge(Err(Rule::Progress.broken("goodput is never reported")));
+            }
+        }
     }
 
     /// Reads the statement of each closed period and of the time around them, once no job runs.

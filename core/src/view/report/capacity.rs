@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::node_power::Phase;
 use muster_proto::v1::{Batch, Counted, NodeConfig};
 use muster_slurm::syntax::gres;
 use muster_slurm::tres::Tres;
-use muster_slurm::units::Time;
+use muster_slurm::units::{JobId, Time};
 use muster_slurm::usage::{Amounts, BILLING, CPU, MEMORY, NODE, Period, add};
 
 use super::reserved::ReservedCapacity;
 use super::seconds;
 use crate::facts::Job;
 use crate::facts::event_traits::EventTraits;
-use crate::index::{IndexedFacts, ResourceAmounts};
+use crate::index::{IndexedFacts, NodePosition, ResourceAmounts, gpu_groups};
 use crate::policy::billing::billing;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl ClusterCapacity {
                 partitions: Vec::new(),
                 unused: state
                     .outage(&config.name)
-                    .map(|_| (state.free(node), state.usage(node).jobs().next().is_none())),
+                    .map(|_| (unallocated(state, node), state.usage(node).jobs().next().is_none())),
             }
         }));
         for partition in layout.partitions() {
@@ -92,11 +93,16 @@ impl ClusterCapacity {
     /// Whether the capacity may differ after a batch, which led to `state` and ended these
     /// attempts.
     pub fn may_have_changed(state: &IndexedFacts, batch: &Batch, ended: &[Job]) -> bool {
-        let mut events = batch.transactions.iter().flat_map(|transaction| &transaction.events);
-        let mut freed = ended.iter().filter_map(Job::run).flat_map(|run| run.nodes());
-        events.any(|event| {
-            event.kind.as_ref().is_some_and(|kind| EventTraits::of(kind).changes_capacity)
-        }) || freed.any(|node| state.outage(node).is_some())
+        let events = batch.transactions.iter().flat_map(|transaction| &transaction.events);
+        let mut events = events.flat_map(|event| &event.kind);
+        let suspended_or_resumed = events.clone().filter_map(|event| match event {
+            Kind::JobSuspended(it) => state.job(JobId(it.attempt?.job)).map(|job| &**job),
+            _ => None,
+        });
+        let runs = ended.iter().chain(suspended_or_resumed).filter_map(Job::run);
+        let mut nodes = runs.flat_map(|run| run.nodes());
+        events.any(|event| EventTraits::of(event).changes_capacity)
+            || nodes.any(|node| state.outage(node).is_some())
     }
 
     /// The capacity over a period, in amounts times seconds. `changes` are in order, and each lasts
@@ -112,6 +118,15 @@ impl ClusterCapacity {
         }
         total
     }
+}
+
+/// What no job holds of a node. A GPU is held while any of its shards is.
+fn unallocated(state: &IndexedFacts, node: NodePosition) -> ResourceAmounts {
+    let mut free = state.free(node);
+    for (count, group) in free.counts.iter_mut().zip(gpu_groups(state.layout().node(node))) {
+        *count = group.filter(|gpu| state.usage(node).is_idle(*gpu)).count() as u64;
+    }
+    free
 }
 
 /// One node's part of the capacity.

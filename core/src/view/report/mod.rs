@@ -2,6 +2,7 @@
 
 mod capacity;
 mod capacity_change;
+mod goodput;
 mod occurrences;
 mod planned;
 mod reservation_usage;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use capacity::ClusterCapacity;
 pub use capacity_change::{CapacityChange, CapacityRecorder};
+pub use goodput::Goodput;
 use muster_proto::v1::{Allocation, JobView, Share, UsageQuery};
 use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::units::{Time, Uid};

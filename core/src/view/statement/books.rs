@@ -8,11 +8,16 @@ use muster_slurm::units::{Attempt, Time};
 
 use crate::facts::{Facts, Job};
 
-/// Together with the first `endings` attempts of the history, which never change, this gives every
-/// figure as it stood at `head`.
+/// The attempts that were credited, each with how many credits came before its own.
+pub type Credits = BTreeMap<Attempt, u64>;
+
+/// Together with the first `endings` attempts and `credits` credits of the history, which never change,
+/// this gives every figure as it stood at `head`.
 pub struct Books {
     pub(super) head: Head,
     pub(super) endings: u64,
+    /// How many attempts had been credited.
+    pub(super) credits: u64,
     pub(super) directory: Associations,
     pub(super) running: BTreeMap<Attempt, BilledRun>,
 }
@@ -21,13 +26,26 @@ impl Books {
     /// `head` is that of `facts`. Running jobs count up to its time.
     pub fn new(facts: &Facts, head: Head) -> Self {
         let now = Time(head.time_ms);
-        let running = facts.jobs(..).filter_map(|job| Some((job.attempt, billed_run(job, now)?)));
+        let running =
+            facts.jobs(..).filter_map(|job| Some((job.attempt, billed_run(job, now, false)?)));
         let directory = facts.directory().clone();
-        Self { head, endings: facts.endings(), directory, running: running.collect() }
+        Self {
+            head,
+            endings: facts.endings(),
+            credits: facts.credits(),
+            directory,
+            running: running.collect(),
+        }
     }
 
     pub(super) fn now(&self) -> Time {
         Time(self.head.time_ms)
+    }
+
+    /// The run of an ended attempt, with any credit that these books have.
+    pub(super) fn ended_run(&self, job: &Job, credits: &Credits) -> Option<BilledRun> {
+        let is_credited = credits.get(&job.attempt).is_some_and(|number| *number < self.credits);
+        billed_run(job, self.now(), is_credited)
     }
 
     /// Whether a run counts for the account `top`.
@@ -61,18 +79,25 @@ impl Books {
 }
 
 impl From<Books> for StoredBooks {
-    fn from(Books { head, endings, directory, running }: Books) -> Self {
+    fn from(Books { head, endings, credits, directory, running }: Books) -> Self {
         let accounts = Some(directory.tree());
-        Self { head: Some(head), endings, accounts, running: running.into_values().collect() }
+        Self {
+            head: Some(head),
+            endings,
+            credits,
+            accounts,
+            running: running.into_values().collect(),
+        }
     }
 }
 
 impl From<StoredBooks> for Books {
-    fn from(StoredBooks { head, endings, accounts, running }: StoredBooks) -> Self {
+    fn from(StoredBooks { head, endings, credits, accounts, running }: StoredBooks) -> Self {
         let running = running.into_iter().map(|run| (run.attempt.unwrap_or_default().into(), run));
         Self {
             head: head.unwrap_or_default(),
             endings,
+            credits,
             directory: accounts.unwrap_or_default().into(),
             running: running.collect(),
         }
@@ -82,9 +107,13 @@ impl From<StoredBooks> for Books {
 /// `None` for an attempt that has not started. Time that is given back to a job belongs in
 /// `suspended_ms` and `credited_ms`, and then shows as a credit in each closed period that it
 /// bears on.
-pub(super) fn billed_run(job: &Job, now: Time) -> Option<BilledRun> {
+pub(super) fn billed_run(job: &Job, now: Time, is_credited: bool) -> Option<BilledRun> {
     let run = job.run()?;
     let end = job.end().map_or(now, |end| end.at);
+    let (suspended, credited) = match is_credited {
+        true => (end.since(run.started), end.since(run.started)),
+        false => (run.suspension.total(end), run.suspension.frozen),
+    };
     let shares = &run.allocation.shares;
     let sum = |count: fn(&Share) -> u64| shares.iter().map(count).fold(0, u64::saturating_add);
     Some(BilledRun {
@@ -99,8 +128,8 @@ pub(super) fn billed_run(job: &Job, now: Time) -> Option<BilledRun> {
         submit_ms: job.submitted.0,
         start_ms: run.started.0,
         end_ms: end.0,
-        suspended_ms: run.suspension.total(end).as_millis() as u64,
-        credited_ms: run.suspension.frozen.as_millis() as u64,
+        suspended_ms: suspended.as_millis() as u64,
+        credited_ms: credited.as_millis() as u64,
         cpus: sum(|share| share.cpus.len() as u64),
         gpus: sum(|share| share.gpus.len() as u64),
         memory_mib: sum(|share| share.memory_mib),

@@ -12,8 +12,7 @@ mod ledger;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use books::Books;
-use books::billed_run;
+pub use books::{Books, Credits};
 use ledger::Ledger;
 use muster_proto::v1::statement_line::Kind;
 use muster_proto::v1::{BilledRun, Refusal, Statement, StatementQuery};
@@ -39,6 +38,8 @@ pub trait BillingHistory {
 
     /// The attempts with these serial numbers that were imported into time that was closed.
     fn backdated(&self, serials: Range<u64>) -> Result<Vec<Attempt>, Self::Error>;
+
+    fn credits(&self) -> Result<Credits, Self::Error>;
 }
 
 /// `present` has the books of the state that `privacy` looks at.
@@ -52,7 +53,9 @@ pub fn statement<H: BillingHistory>(
     let heading = heading(query, present, privacy)?;
     let wanted = Period { since: Time(heading.start_ms), until: Time(heading.end_ms) };
     let mut is_known = present.directory.has_had_account(&heading.account);
-    let mut maker = StatementMaker { ledger: Ledger::new(heading, privacy), closed, history };
+    let credits = &history.credits()?;
+    let mut maker =
+        StatementMaker { ledger: Ledger::new(heading, privacy), closed, history, credits };
 
     let span = closed.span().unwrap_or(Period { since: Time(0), until: Time(0) });
     maker.count(present, wanted.within(Period { since: Time(0), until: span.since }))?;
@@ -128,17 +131,20 @@ struct StatementMaker<'a, H> {
     ledger: Ledger<'a>,
     closed: &'a ClosedPeriods,
     history: &'a H,
+    credits: &'a Credits,
 }
 
 impl<H: BillingHistory> StatementMaker<'_, H> {
     fn count(&mut self, books: &Books, period: Period) -> Result<(), H::Error> {
-        each_run(self.history, books, period, |run| self.ledger.count((run, books), period))
+        each_run(self.history, self.credits, books, period, |run| {
+            self.ledger.count((run, books), period)
+        })
     }
 
     /// Adds the corrections of the period `number`, which `later` closed or has as the open one.
     fn correct(&mut self, number: usize, later: &Books) -> Result<(), H::Error> {
         let Some(last) = number.checked_sub(1) else { return Ok(()) };
-        let Self { ledger, closed, history } = self;
+        let Self { ledger, closed, history, credits } = self;
         let earlier = &history.books(last)?;
         let fixed = Period { since: closed.period(0).since, until: closed.period(last).until };
         let periods_of = |run: &BilledRun| {
@@ -148,14 +154,16 @@ impl<H: BillingHistory> StatementMaker<'_, H> {
         };
         let as_known_later = |attempt| match later.running.get(&attempt) {
             Some(run) => Ok(Some(run.clone())),
-            None => history.ended(attempt).map(|job| billed_run(&job, later.now())),
+            None => history.ended(attempt).map(|job| later.ended_run(&job, credits)),
         };
 
-        // Only an attempt that was running, or was not in the log, can have other figures by now.
+        // Only an attempt that was running, was not in the log, or was credited since can have other figures.
         for (attempt, old) in earlier.running.iter().filter(|(_, run)| run.start_ms < fixed.until.0)
         {
             let Some(new) = &as_known_later(*attempt)? else { continue };
+            let is_credited = credits.get(attempt).is_some_and(|it| *it < later.credits);
             let kind = match () {
+                () if is_credited => Kind::Credit,
                 () if new.end_ms < fixed.until.0 => Kind::LateEnding,
                 () if new.credited_ms != old.credited_ms => Kind::Credit,
                 () => Kind::Suspension,
@@ -168,12 +176,22 @@ impl<H: BillingHistory> StatementMaker<'_, H> {
             let Some(new) = &as_known_later(attempt)? else { continue };
             periods_of(new).for_each(|it| ledger.correct(it, None, (new, later), Kind::Import));
         }
+        let since = earlier.credits..later.credits;
+        for (attempt, _) in credits.iter().filter(|(_, number)| since.contains(*number)) {
+            let job = history.ended(*attempt)?;
+            let had_ended = job.end().is_some_and(|end| end.serial < earlier.endings);
+            let runs = earlier.ended_run(&job, credits).zip(later.ended_run(&job, credits));
+            let Some((old, new)) = &runs.filter(|_| had_ended) else { continue };
+            for period in periods_of(old) {
+                ledger.correct(period, Some((old, later)), (new, later), Kind::Credit);
+            }
+        }
 
         let top = ledger.statement.account.clone();
         if !earlier.is_rearranged_in(later, &top) {
             return Ok(());
         }
-        each_run(*history, earlier, fixed, |run| {
+        each_run(*history, credits, earlier, fixed, |run| {
             let [was_below, is_below] = [earlier, later].map(|books| books.has_below(&top, run));
             let kind = if was_below == is_below { Kind::Rename } else { Kind::Move };
             for period in periods_of(run) {
@@ -186,6 +204,7 @@ impl<H: BillingHistory> StatementMaker<'_, H> {
 /// Visits every run of these books that may count in a period.
 fn each_run<H: BillingHistory>(
     history: &H,
+    credits: &Credits,
     books: &Books,
     period: Period,
     mut visit: impl FnMut(&BilledRun),
@@ -196,7 +215,7 @@ fn each_run<H: BillingHistory>(
     books.running.values().for_each(&mut visit);
     history.each_ended(period, |job| {
         if job.end().is_some_and(|end| end.serial < books.endings) {
-            billed_run(job, books.now()).iter().for_each(&mut visit);
+            books.ended_run(job, credits).iter().for_each(&mut visit);
         }
     })
 }

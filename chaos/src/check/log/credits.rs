@@ -1,0 +1,39 @@
+//! Checks each credit against the attempt that it gives back.
+
+use muster_proto::v1::transaction::Origin;
+use muster_proto::v1::{JobCredited, JobState};
+
+use super::model::LogModel;
+use crate::check::{Rule, RuleResult, require};
+
+impl LogModel {
+    /// `follow` has checked that only an administrator asks for a credit.
+    pub(super) fn credit(&mut self, credited: &JobCredited, origin: Option<&Origin>) -> RuleResult {
+        let id = credited.attempt.unwrap_or_default();
+        let job = self.jobs.get_mut(&id.job);
+        let attempt = job.and_then(|job| job.attempts.get_mut(id.attempt as usize));
+        let ran = attempt.filter(|it| it.allocation.is_some());
+        let Some((end_ms, attempt)) = ran.and_then(|it| Some((it.end.as_ref()?.end_ms, it))) else {
+            return Err(
+                Rule::LegalTransitions.broken(format!("{credited:?} has not run and ended"))
+            );
+        };
+        let is_allowed = match origin {
+            Some(origin) => matches!(origin, Origin::Request(_)),
+            None => self.config.credits_node_failures && attempt.state() == JobState::NodeFail,
+        };
+        require!(Authority, is_allowed, "{origin:?} causes {credited:?}");
+        let was_credited = std::mem::replace(&mut attempt.is_credited, true);
+        require!(ExactlyOnce, !was_credited, "{credited:?} is the attempt's second credit");
+
+        let ran_ms = (end_ms - attempt.started_ms - attempt.paused_ms(end_ms)).max(0) as u64;
+        let cpus: u64 = attempt.shares().map(|share| share.cpus.len() as u64).sum();
+        let charge = attempt.allocation.as_ref().and_then(|it| it.charge.as_ref());
+        let rate = cpus * charge.map_or(0, |charge| charge.usage_factor_millionths);
+        let is_its_charge = credited.ran_ms == ran_ms
+            && credited.rate_millionths.get("cpu") == Some(&rate)
+            && credited.payers.iter().all(|payer| payer.counted_ms <= ran_ms);
+        require!(Statements, is_its_charge, "{credited:?} is for {ran_ms} ms at {rate}");
+        Ok(())
+    }
+}

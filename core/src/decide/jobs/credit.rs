@@ -1,0 +1,122 @@
+//! Gives an ended attempt's time back to those who paid for it: at an administrator's word, or by
+//! itself under `CreditNodeFailures`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use muster_proto::v1::event::Kind;
+use muster_proto::v1::{CreditAttempts, CreditedPayer, JobCredited, JobState, Refusal};
+use muster_slurm::limits::{CREDITS_PER_COMMAND, NAME_BYTES};
+use muster_slurm::refusal::{Code, refuse_with};
+use muster_slurm::tres::BILLION;
+use muster_slurm::units::{Attempt, Minutes, Time};
+
+use super::final_state::is_shutdown;
+use crate::decide::Decision;
+use crate::decide::cluster::import::{half_life, mean_remainder};
+use crate::decide::select::CommandContext;
+use crate::facts::{Job, Payer, rate};
+use crate::state::State;
+
+pub(in crate::decide) fn credit(
+    CommandContext { state, past, .. }: CommandContext,
+    CreditAttempts { attempts, reason }: CreditAttempts,
+) -> Result<Decision, Refusal> {
+    if attempts.len() > CREDITS_PER_COMMAND || reason.len() > NAME_BYTES {
+        let detail = format!(
+            "a credit may have {CREDITS_PER_COMMAND} attempts, and a reason of {NAME_BYTES} bytes"
+        );
+        return Err(refuse_with(Code::TooLarge, detail));
+    }
+    let event = |attempt: Attempt| {
+        let refused = |code, cause: &str| {
+            refuse_with(
+                code,
+                format!("attempt {} of job {} {cause}", attempt.number, attempt.job.0),
+            )
+        };
+        let is_live = state.job(attempt.job).is_some_and(|job| job.attempt == attempt);
+        match past.attempts.get(&attempt) {
+            None if is_live => Err(refused(Code::NotEnded, "has not ended")),
+            None => Err(refused(Code::InvalidJobId, "does not exist")),
+            Some(job) if job.is_imported() => Err(refused(Code::Disabled, "was imported")),
+            Some(_) if past.credited.contains(&attempt) => {
+                Err(refused(Code::Disabled, "is credited already"))
+            }
+            Some(job) => {
+                credited(state, job, &reason).ok_or_else(|| refused(Code::Disabled, "never ran"))
+            }
+        }
+    };
+    let attempts = BTreeSet::from_iter(attempts.into_iter().map(Attempt::from));
+    attempts.into_iter().map(event).collect::<Result<_, _>>().map(Decision::done)
+}
+
+/// The credits that follow once these attempts have ended.
+pub fn credit_node_failures(state: &State, ended: &[Job]) -> Vec<Kind> {
+    let is_on = state.config().credits_node_failures;
+    let lost = ended.iter().filter(|job| is_on && has_lost_a_node(state, job));
+    lost.filter_map(|job| credited(state, job, "CreditNodeFailures")).collect()
+}
+
+/// Whether the attempt ended because a node went down, rebooted or was shut down. A failed Prolog or
+/// launch, or a supervisor that died on a sound node, may be the job's own doing.
+fn has_lost_a_node(state: &State, job: &Job) -> bool {
+    let Some((end, run)) = job.end().zip(job.run()) else { return false };
+    let is_lost = |node: &str| {
+        state.outage(node).is_some_and(|outage| outage.down)
+            || state.node(node).is_some_and(|known| known.booted > Some(run.started))
+    };
+    let mut outcomes = end.outcome.iter().chain(run.progress.ended.values());
+    end.state == JobState::NodeFail
+        && !end.is_imported
+        && (run.nodes().any(is_lost) || outcomes.any(is_shutdown))
+}
+
+/// `None` unless the attempt has run and ended.
+fn credited(state: &State, job: &Job, reason: &str) -> Option<Kind> {
+    let (run, end) = (job.run()?, job.end()?.at);
+    let lasted = end.since(run.started);
+    let ran_ms = lasted.saturating_sub(run.suspension.total(end)).as_millis();
+    let payers = Payer::all(&job.spec, run.allocation.charge.as_ref());
+    let payers = payers.filter_map(|payer| heir(state, job, payer)).map(|payer| {
+        let counted = still_counted(state, &payer, run.started, end).as_millis();
+        let counted_ms = (counted * ran_ms).checked_div(lasted.as_millis()).unwrap_or(0) as u64;
+        CreditedPayer { payer: Some(payer.into()), counted_ms }
+    });
+    let rate = rate(job);
+    let rates = rate.iter().map(|(tres, rate)| (tres.into(), rate.try_into().unwrap_or(u64::MAX)));
+    Some(Kind::JobCredited(JobCredited {
+        attempt: Some(job.attempt.into()),
+        reason: reason.into(),
+        ran_ms: ran_ms as u64,
+        rate_millionths: rates.collect(),
+        payers: payers.collect(),
+    }))
+}
+
+/// Who has the payer's usage today. That of a deleted association has passed to the nearest account
+/// above it.
+fn heir(state: &State, job: &Job, payer: Payer) -> Option<Payer> {
+    let directory = state.directory();
+    if !matches!(payer, Payer::Association(id) if directory.association(id).is_none()) {
+        return Some(payer);
+    }
+    let above = directory.accounts_above(&job.spec, job.submitted);
+    let mut accounts = above.iter().chain([&job.spec.account]).rev();
+    accounts.find_map(|name| directory.own(name)).map(|own| Payer::Association(own.id))
+}
+
+/// The part of a charge from `start` to `end` that resets and decay have left in the payer's usage.
+fn still_counted(state: &State, payer: &Payer, start: Time, end: Time) -> Duration {
+    let meters = state.meters();
+    let start = start.max(meters.last_reset(payer, state.directory())).min(end);
+    let last_decay = meters.last_decay().unwrap_or_default();
+    let decayed_until = last_decay.clamp(start, end);
+    // A decay applies its whole period to all usage, even to what is only a moment old.
+    let period = Minutes(state.config().priorities.unwrap_or_default().period_minutes).horizon();
+    let left =
+        mean_remainder(last_decay + period / 2, start, decayed_until, half_life(state, payer));
+    let left_ms = decayed_until.since(start).as_millis() * u128::from(left) / BILLION;
+    Duration::from_millis(left_ms as u64) + end.since(decayed_until)
+}
