@@ -160,6 +160,13 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
         Kind::PeriodClosed(it) => {
             format!("the period from {} to {} is closed", time(it.start_ms), time(it.end_ms))
         }
+        Kind::JobCredited(it) => {
+            let attempt = it.attempt.unwrap_or_default().attempt;
+            let ran = muster_slurm::syntax::duration::padded(it.ran_ms / 1000);
+            let why =
+                if it.reason.is_empty() { String::new() } else { format!(": {:?}", it.reason) };
+            format!("attempt {attempt} of {job} is credited with the {ran} that it ran{why}")
+        }
         Kind::JobIdsTaken(last) => format!("job ids up to {last} are taken"),
         Kind::OwnerKeyMade(it) => format!("user {} has a key for naming scripts", it.uid),
         Kind::NodeRegistered(it) => {

@@ -6,6 +6,7 @@
 //! with the commands, so both use the same sentences.
 
 mod consent;
+mod credit;
 pub mod describe;
 pub mod describe_changes;
 mod erase;
@@ -25,6 +26,7 @@ mod wait;
 mod whatif;
 mod why;
 
+pub use credit::CreditArgs;
 pub use erase::LogEraseArgs;
 pub use fairness::LogOverridesArgs;
 pub use job_id::{events_of_jobs, parse_job_id};

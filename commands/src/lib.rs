@@ -29,7 +29,7 @@ pub mod seff;
 mod sinfo;
 mod sprio;
 mod squeue;
-mod sreport;
+pub mod sreport;
 mod srun;
 pub mod sshare;
 mod sstat;

@@ -39,6 +39,7 @@ pub fn of_command(action: &Action) -> CallName {
         Action::RaiseFormat(_) => ("raise_format", "REQUEST_RAISE_FORMAT"),
         Action::Import(_) => ("import", "REQUEST_IMPORT"),
         Action::ClosePeriod(_) => ("close_period", "REQUEST_CLOSE_PERIOD"),
+        Action::Credit(_) => ("credit", "REQUEST_CREDIT"),
         Action::Undo(_) => ("undo", "REQUEST_UNDO"),
     };
     CallName { own, slurm }
@@ -59,6 +60,7 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Rehearsal(_) => ("rehearsal", "REQUEST_REHEARSAL"),
         Subject::Directory(_) => ("directory", "REQUEST_ASSOC_MGR_INFO"),
         Subject::Usage(_) => ("usage", "REQUEST_USAGE_REPORT"),
+        Subject::Goodput(_) => ("goodput", "REQUEST_GOODPUT"),
         Subject::Statement(_) => ("statement", "REQUEST_STATEMENT"),
         Subject::Periods(_) => ("periods", "REQUEST_PERIODS"),
         Subject::Diagnostics(_) => ("diagnostics", "REQUEST_STATS_INFO"),

@@ -90,6 +90,8 @@ pub const BALANCE_TRES: usize = 1024;
 pub const CLOSED_PERIODS: usize = 10_000;
 /// The corrections that one statement lists job by job. Any more are summed.
 pub const ITEMISED_CORRECTIONS: usize = 10_000;
+/// `muster credit` sends more attempts than this as several commands.
+pub const CREDITS_PER_COMMAND: usize = 100;
 /// The host list that gives each of a job's tasks a node. A step's list may be any host list.
 pub const TASK_NODES_BYTES: usize = 16 << 10;
 /// The components of a heterogeneous job or step.

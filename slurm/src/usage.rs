@@ -16,6 +16,11 @@ pub const GPU: &str = "gres/gpu";
 /// A count of attempts, which is not multiplied by seconds.
 pub const JOBS: &str = "jobs";
 
+/// Whether goodput is counted for a resource: CPUs, GPUs, or the GPUs of one model.
+pub fn has_goodput(tres: &str) -> bool {
+    tres == CPU || tres.split(':').next() == Some(GPU)
+}
+
 /// Amounts by the name of the resource: those above, `gres/NAME[:TYPE]` and `license/NAME`.
 pub type Amounts = BTreeMap<String, u64>;
 

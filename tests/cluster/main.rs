@@ -23,6 +23,7 @@ fn main() -> std::process::ExitCode {
         site::filter::TESTS,
         jobs::gpu_use::TESTS,
         jobs::gpus::TESTS,
+        site::goodput::TESTS,
         site::hooks::TESTS,
         site::hosts::TESTS,
         site::identity::TESTS,

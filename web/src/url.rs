@@ -13,13 +13,14 @@ pub enum DashboardPage {
     Overview,
     Schedule,
     Accounts,
+    Goodput,
     Audit,
     Job,
 }
 
 impl DashboardPage {
-    pub const ALL: [Self; 5] =
-        [Self::Overview, Self::Schedule, Self::Accounts, Self::Audit, Self::Job];
+    pub const ALL: [Self; 6] =
+        [Self::Overview, Self::Schedule, Self::Accounts, Self::Goodput, Self::Audit, Self::Job];
 
     pub fn path(self) -> &'static str {
         self.names().0
@@ -34,6 +35,7 @@ impl DashboardPage {
             Self::Overview => ("", "Overview"),
             Self::Schedule => ("schedule", "Schedule"),
             Self::Accounts => ("accounts", "Accounts"),
+            Self::Goodput => ("goodput", "Goodput"),
             Self::Audit => ("audit", "Audit"),
             Self::Job => ("job", "Job"),
         }

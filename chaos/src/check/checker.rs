@@ -387,6 +387,7 @@ impl ClusterChecker {
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
             | Kind::PeriodClosed(_)
+            | Kind::JobCredited(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)

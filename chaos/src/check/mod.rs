@@ -57,6 +57,8 @@ pub enum Rule {
     Reads,
     /// A closed period's statement never changes, and all statements add up to what was used.
     Statements,
+    /// The classes of goodput add up to the cluster's capacity, and have what jobs held.
+    Goodput,
     /// The log calls for the mail that was asked for, and each is handed to the mailer.
     Mail,
     /// A node is powered down or rebooted only while it has no job, and a job is launched only on nodes

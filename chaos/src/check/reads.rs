@@ -122,6 +122,7 @@ impl PendingQuery {
                 Ok(())
             }
             Subject::Usage(_) => self.check_usage(checker, answer),
+            Subject::Goodput(query) => checker.audit.check_goodput(*query, answer),
             Subject::Periods(_) => checker.check_periods(answer),
             // `ClusterChecker::stated` judges the statement.
             Subject::Statement(_) => Ok(()),
@@ -413,6 +414,7 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
                 })
         };
         logged_job.earlier_specs.iter().chain([&logged_job.spec]).any(is_shown)
+            && (!view.credited || logged.is_credited)
             && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
             && (stage(view.state()) == 0 || view.allocation == logged.allocation)

@@ -91,6 +91,7 @@ impl Sim {
             }
         }
         self.read_all_statements().await;
+        self.read_all_goodput().await;
         self.recollect().await;
         self.count_outcomes();
     }
@@ -221,6 +222,7 @@ impl Sim {
         seen("seen: suspended jobs", |it| it.was_suspended());
         seen("seen: preempted jobs", |it| it.state() == JobState::Preempted);
         seen("seen: jobs with idle GPUs", |it| it.stop.as_ref().is_some_and(|it| it.idle_s > 0));
+        seen("seen: credits", |it| it.is_credited);
         seen("seen: revived jobs", |it| it.is_revived);
         seen("seen: undone cancellations", |it| it.was_undone);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);

@@ -48,10 +48,12 @@ const TUNINGS: [&str; 6] = [
     "SchedulerParameters=bf_window=2,bf_max_job_test=8,bf_max_job_user=3,bf_max_job_array_resv=1,max_array_tasks=3
     PriorityFlags=NO_FAIR_TREE,ACCRUE_ALWAYS,INCR_ONLY,MAX_TRES_GRES
     FairShareDampeningFactor=2
+    CreditNodeFailures=YES
     CompleteWait=1",
     "SchedulerParameters=bf_min_age_reserve=5,bf_min_prio_reserve=300,bf_max_job_start=1,assoc_limit_stop
     PriorityFlags=DEPTH_OBLIVIOUS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING
     PriorityWeightJobSize=500
+    CreditNodeFailures=YES
     PriorityUsageResetPeriod=DAILY
     OverTimeLimit=1",
     "SchedulerParameters=bf_max_job_part=4,bf_max_job_assoc=3,bf_max_job_user_part=2,reduce_completing_frag

@@ -111,6 +111,7 @@ pub fn describe(event: &Kind) -> String {
         Kind::JobImported(it) => format!("{} is imported", name(it.attempt)),
         Kind::UsageImported(it) => format!("{} balances are imported", it.balances.len()),
         Kind::PeriodClosed(it) => format!("the period up to {} is closed", it.end_ms),
+        Kind::JobCredited(it) => format!("{} is credited", name(it.attempt)),
         Kind::JobIdsTaken(last) => format!("ids up to {last} are taken"),
         Kind::UsageDecayed(_) => "usage decays".to_owned(),
         Kind::Reserved(it) => format!("{} reserves {}", it.name, it.nodes.join(",")),

@@ -26,6 +26,8 @@ pub enum AuditCommand {
     /// Close a period, so that its statements never change, or list the closed ones
     #[command(subcommand)]
     Period(muster_audit::PeriodCommand),
+    /// Give back the time that a job lost to a fault, in fair share, budgets and statements
+    Credit(muster_audit::CreditArgs),
     /// Say why a job waits or how it ended, or why a node is out of service
     Why(WhyArgs),
     /// Print a small file that proves one job's record, or check such a file
@@ -80,6 +82,7 @@ impl AuditCommand {
             Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
             Self::Statement(statement) => block_on(statement.run()),
             Self::Period(period) => block_on(period.run()),
+            Self::Credit(credit) => block_on(credit.run()),
             Self::Why(why) => block_on(why.run()),
             Self::Undo(undo) => block_on(undo.run()),
             Self::Wait(wait) => block_on(wait.run()),

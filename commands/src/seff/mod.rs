@@ -251,7 +251,13 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let Some(last) = ran.last() else { return Vec::new() };
     let of =
         |job: &&DisplayedJob| i128::from(job.billing_millionths()) * i128::from(job.elapsed_s());
-    let total = decimal((ran.iter().map(of).sum::<i128>() + 1800) / 3600);
+    let hours = |is_credited: bool| {
+        let attempts = ran.iter().filter(|job| job.view.credited == is_credited);
+        decimal((attempts.map(of).sum::<i128>() + 1800) / 3600)
+    };
+    let total = hours(false);
+    let has_credit = ran.iter().any(|job| job.view.credited);
+    let credit = has_credit.then(|| format!("Credited: {} billing-hours", hours(true)));
     let so_far = if attempts.iter().all(DisplayedJob::has_ended) { "" } else { " so far" };
     let repeats = match ran.iter().filter(|job| job.restarts() > 0).count() {
         0 => String::new(),
@@ -260,5 +266,8 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let is_uniform = ran.iter().all(|job| job.billing_millionths() == last.billing_millionths());
     let rate =
         is_uniform.then(|| format!("Billing: {}", decimal(last.billing_millionths().into())));
-    rate.into_iter().chain([format!("Cost: {total} billing-hours{so_far}{repeats}")]).collect()
+    rate.into_iter()
+        .chain([format!("Cost: {total} billing-hours{so_far}{repeats}")])
+        .chain(credit)
+        .collect()
 }

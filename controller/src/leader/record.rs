@@ -51,6 +51,7 @@ impl LeaderState {
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
         let mut asked = decide::programs::called_for(&self.state, &transaction.events, &ended);
         asked.extend(decide::follow_starts(&self.state, &transaction.events));
+        asked.extend(decide::credit_node_failures(&self.state, &ended));
         let mut changed = BTreeSet::new();
         for event in transaction.events.iter().filter_map(|event| event.kind.as_ref()) {
             let traits = EventTraits::of(event);

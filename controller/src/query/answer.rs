@@ -44,6 +44,7 @@ impl QueryContext {
             Subject::Cluster(query) => self.cluster(&query),
             Subject::Directory(query) => self.directory(query),
             Subject::Usage(query) => self.usage(query)?,
+            Subject::Goodput(query) => self.goodput(query)?,
             Subject::Statement(query) => self.statement(query)?,
             Subject::Periods(_) => self.closed_periods()?,
             Subject::Trial(spec) => self.trial(spec)?,

@@ -3,6 +3,7 @@
 
 pub mod answer;
 pub mod context;
+mod goodput;
 pub mod recall;
 pub mod selection;
 mod statement;

@@ -30,6 +30,11 @@ pub fn read(
         Some(after) => read_page(state, history, &lookup, after, &mut past)?,
         None => lookup.jobs.iter().try_for_each(|id| read_job(state, history, *id, &mut past))?,
     }
+    for &attempt in &lookup.attempts {
+        let ended = history.find(attempt)?.filter(|job| state.has_seen(job));
+        past.attempts.extend(ended.map(|job| (attempt, job)));
+        past.credited.extend(history.is_credited(attempt, state)?.then_some(attempt));
+    }
     let arrays = past.jobs.values().filter_map(|job| Some(job.part.as_ref()?.array));
     for array in BTreeSet::from_iter(arrays) {
         past.array_outcomes.extend(history.array_outcome(array)?.map(|outcome| (array, outcome)));

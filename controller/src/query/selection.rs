@@ -317,6 +317,8 @@ impl QueryContext {
                     let Some((attempt, pick)) = selection.jobs.next() else { break };
                     let job = pick.job.map_or_else(|| self.history.attempt(attempt), Ok)?;
                     let mut row = viewer.job(&job, StepSelection::None);
+                    row.credited = job.end().is_some()
+                        && self.history.is_credited(job.attempt, &self.state)?;
                     if job.end().is_some() && self.state.remarks() > 0 {
                         add_remarks(
                             &mut row,

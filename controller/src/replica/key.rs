@@ -15,6 +15,7 @@ pub const BACKDATED: u8 = b'b';
 pub const CLOSING_BOOKS: u8 = b'c';
 pub const CLOSING_HEAD: u8 = b'd';
 pub const BY_END: u8 = b'e';
+pub const CREDIT: u8 = b'f';
 const BY_ID: u8 = b'i';
 const LANDMARK: u8 = b'k';
 /// Points to the job that was the last of an array to end, and so holds the array's outcome.
@@ -32,6 +33,10 @@ pub const ERASURE: u8 = b'x';
 
 pub fn id(attempt: Attempt) -> Vec<u8> {
     [&[BY_ID][..], &attempt.job.0.to_be_bytes(), &attempt.number.to_be_bytes()].concat()
+}
+
+pub fn credit(attempt: Attempt) -> Vec<u8> {
+    [&[CREDIT][..], &id(attempt)[1..]].concat()
 }
 
 /// The rows of a job's remarks begin with this, and go on with the number of the change.

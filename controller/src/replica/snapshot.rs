@@ -120,6 +120,7 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
             );
         }
         self.pending_rows.periods.note(self.state.indexed(), position, closed_before, &ended);
+        self.pending_rows.periods.note_credits(self.state.indexed(), batch);
         for job in ended {
             let until = now + muster_core::policy::retention::kept_after_end(&job);
             job.secrets().for_each(|name| _ = self.note_use(name, until));

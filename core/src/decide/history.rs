@@ -9,9 +9,10 @@ use muster_proto::v1::command::Action;
 use muster_proto::v1::erase::Whose;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::{Erase, User};
+use muster_slurm::limits::CREDITS_PER_COMMAND;
 use muster_slurm::syntax::dependency;
 use muster_slurm::tasks::TaskSet;
-use muster_slurm::units::{AttachmentName, JobId, Uid};
+use muster_slurm::units::{AttachmentName, Attempt, JobId, Uid};
 
 use super::filter::JobMatcher;
 use crate::facts::{ArrayOutcome, Job};
@@ -23,6 +24,8 @@ pub struct HistoryLookup {
     pub jobs: BTreeSet<JobId>,
     /// For each array, the tasks whose jobs are wanted. `None` means all tasks.
     pub tasks: BTreeMap<JobId, Option<TaskSet>>,
+    /// Attempts that need not be their jobs' last.
+    pub attempts: BTreeSet<Attempt>,
     /// Set for a command that works in pages. It has already dealt with the jobs up to this id.
     pub after: Option<JobId>,
     /// Whose attachments are wanted.
@@ -45,6 +48,9 @@ pub struct EndedJobs {
     pub lookup: HistoryLookup,
     /// The last attempt of each job that was looked up.
     pub jobs: BTreeMap<JobId, Arc<Job>>,
+    /// The attempts that were looked up and have ended, and which of them are credited.
+    pub attempts: BTreeMap<Attempt, Arc<Job>>,
+    pub credited: BTreeSet<Attempt>,
     /// Set if there are wanted jobs above this id that were not read. The command's page ends here.
     pub through: Option<JobId>,
     /// All attempts of each imported job that was looked up.
@@ -95,6 +101,10 @@ impl HistoryLookup {
         if let Action::Remark(remarks) = action {
             lookup.jobs.extend(Some(JobId(remarks.job)).filter(has_left));
         }
+        if let Action::Credit(credit) = action {
+            let named = credit.attempts.iter().take(CREDITS_PER_COMMAND);
+            lookup.attempts.extend(named.map(|id| Attempt::from(*id)));
+        }
         if let Action::Import(import) = action {
             let ids = import.jobs.iter().filter_map(|job| Some(JobId(job.attempt?.job)));
             lookup.jobs.extend(ids.filter(has_left));
@@ -121,7 +131,10 @@ impl HistoryLookup {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.tasks.is_empty() && self.secrets.is_none()
+        self.jobs.is_empty()
+            && self.attempts.is_empty()
+            && self.tasks.is_empty()
+            && self.secrets.is_none()
     }
 }
 

@@ -35,6 +35,7 @@ pub use filter::JobMatcher;
 pub(crate) use filter::{allows, set, tasks as tasks_by_array};
 pub use history::{AttachmentOwner, EndedJobs, HistoryLookup};
 pub use jobs::components::follow_components;
+pub use jobs::credit::credit_node_failures;
 pub use jobs::ending::ended;
 pub use jobs::idle_gpus::IdleGpuWatch;
 pub(crate) use jobs::leaving::hasten_end;
@@ -123,6 +124,7 @@ pub fn command(
         Action::SetCrontab(request) => cron::set_crontab(state, user, request, attach),
         Action::Import(request) => import::import(context, request),
         Action::ClosePeriod(period) => cluster::periods::close(state, period),
+        Action::Credit(request) => jobs::credit::credit(context, request),
         Action::Undo(request) => undo::undo(context, request),
     };
     let decision = past.filtered.with_message(decision)?;

@@ -178,6 +178,7 @@ impl<'a> EventTraits<'a> {
             Kind::JobAccruing(job) => {
                 Self::of_job("job_accruing", EventSubject::Job(*job)).leaves_schedule()
             }
+            Kind::JobCredited(it) => Self::of_job("job_credited", EventSubject::Run(it.attempt)),
             Kind::JobRemarked(it) => {
                 Self::of_job("job_remarked", EventSubject::Job(it.job)).leaves_schedule()
             }
@@ -365,6 +366,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::HostRevoked(_)
             | Kind::UsageImported(_)
             | Kind::PeriodClosed(_)
+            | Kind::JobCredited(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::Configured(_)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 use muster_proto::v1;
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{Charge, FairShareSample, ImportedJob, JobSpec, OwnBalance};
+use muster_proto::v1::{Charge, FairShareSample, ImportedJob, JobCredited, JobSpec, OwnBalance};
 use muster_slurm::associations::{Associations, has_flag};
 use muster_slurm::tres::{BILLION, METERED_SECOND, MILLION, Tres};
 use muster_slurm::units::Time;
@@ -63,6 +63,8 @@ pub struct UsageMeters {
     /// Each meter has its own `Arc`, or a change to one would copy its neighbours.
     by_payer: OrdMap<Payer, Arc<UsageMeter>>,
     decayed: Time,
+    /// When a decay last left nothing.
+    cleared: Time,
     cutoffs: OrdMap<Payer, ImportCutoffs>,
     /// The latest end of an imported job that ran.
     last_imported_end: Time,
@@ -154,6 +156,12 @@ impl UsageMeters {
         balances.get(tres).map_or(*reset, |taken| *taken.max(reset))
     }
 
+    /// When the payer's usage was last set to 0, by itself or with everyone's.
+    pub fn last_reset(&self, payer: &Payer, directory: &Associations) -> Time {
+        let own = self.cutoffs.get(payer).map_or(Time(0), |cutoffs| cutoffs.reset);
+        if payer.decays(directory) { own.max(self.cleared) } else { own }
+    }
+
     /// `None` while nothing has been used that could decay.
     pub fn last_decay(&self) -> Option<Time> {
         (!self.by_payer.is_empty()).then_some(self.decayed)
@@ -197,6 +205,18 @@ impl UsageMeters {
         self.last_imported_end = self.last_imported_end.max(Time(imported.end_ms));
     }
 
+    /// Takes back an ended attempt's charge. What was imported stays.
+    pub(super) fn credit(&mut self, credited: &JobCredited, now: Time) {
+        let mut rate = Tres::default();
+        credited.rate_millionths.iter().for_each(|(tres, it)| rate.set(tres, (*it).into()));
+        for part in &credited.payers {
+            self.change(part.payer.clone().unwrap_or_default().into(), now, |meter| {
+                meter.used.subtract(&rate.scaled(part.counted_ms.into(), 1));
+                meter.used.raise(&meter.imported);
+            });
+        }
+    }
+
     /// Replaces the imported usage of the balance's TRES with the balance.
     pub(super) fn take_balance(&mut self, balance: &OwnBalance, taken: Time, now: Time) {
         let payer = Payer::from(balance.payer.clone().unwrap_or_default());
@@ -219,6 +239,9 @@ impl UsageMeters {
             });
         }
         self.decayed = now;
+        if factor_billionths == 0 {
+            self.cleared = now;
+        }
     }
 
     /// Forgets what a payer has used.

@@ -85,7 +85,9 @@ pub struct Facts {
     endings: u64,
     /// How many changes have been made to the remarks on ended jobs, which the history has.
     remarks: u64,
-    /// Rises when a job is revived or imported, and with each erasure. What was read from the
+    /// How many ended attempts have been credited. The history says which.
+    credits: u64,
+    /// Rises when a job is revived, imported or credited, and with each erasure. What was read from the
     /// history stays valid until this changes.
     history_revision: u64,
     reservations: OrdMap<String, Arc<Reservation>>,
@@ -239,6 +241,10 @@ impl Facts {
 
     pub fn remarks(&self) -> u64 {
         self.remarks
+    }
+
+    pub fn credits(&self) -> u64 {
+        self.credits
     }
 
     pub fn endings(&self) -> u64 {

@@ -45,6 +45,8 @@ pub enum Permission {
     EditQos,
     ResetUsage,
     ClosePeriod,
+    /// To give an ended attempt's time back.
+    Credit,
     /// To change someone's administrative level.
     SetAdminLevel,
     ReadQueue,
@@ -99,6 +101,7 @@ const PERMISSIONS: &[(Permission, bool, PrivilegeLevel)] = &[
     (Permission::EditQos, false, PrivilegeLevel::Administrator),
     (Permission::ResetUsage, false, PrivilegeLevel::Administrator),
     (Permission::ClosePeriod, false, PrivilegeLevel::Administrator),
+    (Permission::Credit, false, PrivilegeLevel::Administrator),
     (Permission::SetAdminLevel, false, PrivilegeLevel::Administrator),
     (Permission::ReadQueue, false, PrivilegeLevel::Anyone),
     (Permission::SeePrivate, true, PrivilegeLevel::Coordinator),
@@ -164,6 +167,7 @@ impl Permission {
             }
             Import(_) => Self::Import,
             ClosePeriod(_) => Self::ClosePeriod,
+            Credit(_) => Self::Credit,
         }
     }
 
@@ -173,7 +177,7 @@ impl Permission {
             Queue(_) | Watch(_) | History(_) | Cluster(_) | Directory(_) | Usage(_) => {
                 Self::ReadQueue
             }
-            Statement(_) | Periods(_) => Self::ReadQueue,
+            Statement(_) | Periods(_) | Goodput(_) => Self::ReadQueue,
             Events(query) if query.whole => Self::Audit,
             Hosts(query) if query.tokens => Self::Audit,
             Events(_) | Head(_) | Hosts(_) | Why(_) | CheckToken(_) => Self::ReadQueue,

@@ -124,6 +124,7 @@ impl<'a> ViewBuilder<'a> {
             preempted_by: preemption.map_or(0, |preemption| preemption.by.0),
             priorities: Vec::new(),
             imported: job.is_imported(),
+            credited: false,
             why: String::new(),
             is_continuation: false,
             fewest_nodes: first

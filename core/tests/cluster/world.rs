@@ -200,7 +200,14 @@ impl World {
         let jobs =
             self.ended.values().filter(is_wanted).map(|job| (job.id(), Arc::new(job.clone())));
         let imported = self.imported.clone();
+        let credited = self.log.iter().filter_map(|logged| match &logged.event.as_ref()?.kind {
+            Some(Kind::JobCredited(credited)) => credited.attempt.map(Into::into),
+            _ => None,
+        });
+        let attempts = self.ended.values().filter(|job| lookup.attempts.contains(&job.attempt));
         EndedJobs {
+            attempts: attempts.map(|job| (job.attempt, Arc::new(job.clone()))).collect(),
+            credited: credited.collect(),
             jobs: jobs.collect(),
             array_outcomes: array_outcomes.collect(),
             lookup,
@@ -266,6 +273,7 @@ impl World {
         let followed = decide::follow_components(&self.state, &transaction.events, &ended);
         let mut asked = decide::programs::called_for(&self.state, &transaction.events, &ended);
         asked.extend(decide::follow_starts(&self.state, &transaction.events));
+        asked.extend(decide::credit_node_failures(&self.state, &ended));
         for job in &ended {
             let row = EndedRow::new(job, None).unwrap().encode_to_vec();
             let read = EndedRow::decode(&row[..]).unwrap().into_job(None).unwrap();

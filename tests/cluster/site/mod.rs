@@ -7,6 +7,7 @@ pub mod configuration;
 pub mod dry_run;
 pub mod failover;
 pub mod filter;
+pub mod goodput;
 pub mod hooks;
 pub mod hosts;
 pub mod identity;

@@ -2,6 +2,7 @@
 
 mod copies;
 mod figures;
+mod goodput;
 mod handling;
 mod scene;
 mod schedule;
@@ -42,7 +43,9 @@ fn fetch(cluster: &Cluster, arguments: &str) -> (String, String) {
 
 /// These cases share a cluster and a browser, which take longer to start than most of them take to run.
 fn the_pages_are_right_through_a_forwarded_port() {
-    Scene::start().run(&[figures::CASES, schedule::CASES, handling::CASES, copies::CASES].concat());
+    Scene::start().run(
+        &[figures::CASES, goodput::CASES, schedule::CASES, handling::CASES, copies::CASES].concat(),
+    );
 }
 
 fn a_page_follows_jobs_and_failovers_and_goes_back_in_time() {

@@ -4,6 +4,7 @@
 mod accounts;
 mod audit;
 mod controllers;
+mod goodput;
 mod job;
 mod job_chart;
 mod nodes;
@@ -34,6 +35,7 @@ pub async fn render(
         }
         DashboardPage::Schedule => schedule::render(request, dashboard).await,
         DashboardPage::Accounts => accounts::render(request).await,
+        DashboardPage::Goodput => goodput::render(request).await,
         DashboardPage::Audit => audit::render(request, dashboard).await,
         DashboardPage::Job => job::render(request).await,
     }

@@ -43,6 +43,7 @@ impl LogModel {
             | Kind::TokenIssued(_)
             | Kind::JobHeld(_)
             | Kind::PeriodClosed(_)
+            | Kind::JobCredited(_)
             | Kind::JobIdsTaken(_)
             | Kind::JobImported(_)
             | Kind::JobPreempted(_)

@@ -50,6 +50,7 @@ impl LogModel {
             | Kind::JobIdsTaken(_)
             | Kind::UsageImported(_)
             | Kind::PeriodClosed(_)
+            | Kind::JobCredited(_)
             | Kind::Configured(_)
             | Kind::PartitionUpdated(_)
             | Kind::NodeRegistered(_)
@@ -115,6 +116,7 @@ impl LogModel {
         batch.transactions.iter().try_for_each(|transaction| self.transaction(transaction))?;
         self.check_followed(&batch)?;
         self.fix_closed_periods();
+        self.note_capacity();
         Ok(Some(batch))
     }
 
@@ -197,6 +199,7 @@ impl LogModel {
             Kind::JobIdsTaken(_) | Kind::UsageImported(_) => {}
             Kind::JobImported(job) => self.imported.push((**job).clone()),
             Kind::PeriodClosed(period) => self.close_period(*period)?,
+            Kind::JobCredited(credited) => self.credit(credited, origin)?,
             Kind::PayloadRead(read) => {
                 let Some(Origin::Caller(Caller { user: Some(reader), .. })) = origin else {
                     return Err(Rule::Authority.broken(format!("nobody reads job {}", read.job)));

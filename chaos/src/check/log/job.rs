@@ -48,6 +48,7 @@ pub struct LoggedAttempt {
     /// The times of the suspensions and resumptions, alternately.
     pub suspensions_ms: Vec<i64>,
     pub frozen_ms: i64,
+    pub is_credited: bool,
     /// Whether the job had ended before this attempt, or was split from a job that had started or ended.
     pub is_revived: bool,
     /// Whether the attempt was cancelled while it waited, and that was undone.

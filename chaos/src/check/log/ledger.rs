@@ -72,6 +72,12 @@ impl ResourceLedger {
         self.suspended.contains(&job)
     }
 
+    pub fn cpus_held(&self, node: &str) -> i64 {
+        let shares = self.shares.get(node).into_iter().flatten();
+        let held = shares.filter(|(job, _)| !self.suspended.contains(job));
+        held.map(|(_, share)| (share.cpus.len() + share.system_cpus.len()) as i64).sum()
+    }
+
     pub fn release(&mut self, job: u64, allocation: &Allocation) {
         self.suspended.remove(&job);
         self.licenses.remove(&job);

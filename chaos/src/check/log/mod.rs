@@ -6,8 +6,10 @@
 
 mod accounts;
 mod components;
+mod credits;
 mod erasure;
 mod follow;
+mod goodput;
 mod gpus;
 mod job;
 mod ledger;

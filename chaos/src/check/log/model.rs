@@ -34,6 +34,7 @@ pub struct LogModel {
     pub config: Config,
     pub accounts: LoggedAccounts,
     pub periods: Vec<super::periods::LoggedPeriod>,
+    pub(super) capacities: Vec<super::goodput::LoggedCapacity>,
     pub(super) imported: Vec<muster_proto::v1::ImportedJob>,
     pub mail_queue: MailQueue,
     pub power: LoggedPower,

@@ -78,16 +78,17 @@ impl LogModel {
     fn runs(&self) -> impl Iterator<Item = Run<'_>> {
         let attempts =
             self.jobs.values().flat_map(|job| job.attempts.iter().map(move |it| (job, it)));
-        let own = attempts.filter_map(|(job, attempt)| {
-            let end_ms = attempt.end.as_ref().map_or(self.time_ms, |end| end.end_ms);
-            Some(Run {
-                owner: &job.owner,
-                spec: &job.spec,
-                allocation: attempt.allocation.as_ref()?,
-                lasted_ms: attempt.started_ms..end_ms,
-                paused_ms: attempt.paused_ms(end_ms),
-            })
-        });
+        let own =
+            attempts.filter(|(_, attempt)| !attempt.is_credited).filter_map(|(job, attempt)| {
+                let end_ms = attempt.end.as_ref().map_or(self.time_ms, |end| end.end_ms);
+                Some(Run {
+                    owner: &job.owner,
+                    spec: &job.spec,
+                    allocation: attempt.allocation.as_ref()?,
+                    lasted_ms: attempt.started_ms..end_ms,
+                    paused_ms: attempt.paused_ms(end_ms),
+                })
+            });
         own.chain(self.imported.iter().filter_map(|job| {
             Some(Run {
                 owner: job.owner.as_ref()?,

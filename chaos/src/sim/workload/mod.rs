@@ -80,6 +80,7 @@ generators!(COMMANDS: Action {
     RaiseFormat, 1, site::raise_format;
     Import, 1, site::import;
     ClosePeriod, 3, billing::close_period;
+    Credit, 3, billing::credit;
     SwitchNodes, 2, site::switch_nodes;
     SetCrontab, 1, site::set_crontab;
     Undo, 1, undo::unplanned;
@@ -93,6 +94,7 @@ generators!(QUERIES: Subject {
     Directory, 1, |draw: &mut WorkloadInputs| DirectoryQuery { shares: true, deleted: draw.rng.bool(), limit_usage: true };
     Payload, 3, WorkloadInputs::job;
     Usage, 1, |_| ALL_TIME;
+    Goodput, 3, billing::goodput;
     Statement, 4, billing::statement;
     Periods, 1, |_| muster_proto::v1::PeriodsQuery {};
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };

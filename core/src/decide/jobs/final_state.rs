@@ -102,7 +102,11 @@ fn is_ended_by_shutdown(spec: &JobSpec, own: &Outcome, part: &Outcome) -> bool {
         JobKind::Batch => part.end_ms <= own.end_ms.saturating_add(SHUTDOWN_SLACK_MS),
         _ => by_exit(own) == JobState::Failed,
     };
-    came_first && part.kind() == Ending::Lost && part.signal == SIGTERM
+    came_first && is_shutdown(part)
+}
+
+pub(super) fn is_shutdown(part: &Outcome) -> bool {
+    part.kind() == Ending::Lost && part.signal == SIGTERM
 }
 
 fn add_gpus(sum: GpuUsage, usage: GpuUsage) -> GpuUsage {

@@ -3,6 +3,7 @@
 pub(super) mod budget;
 pub(super) mod components;
 pub(super) mod control;
+pub(super) mod credit;
 pub(super) mod cron;
 pub(super) mod ending;
 pub(super) mod final_state;

@@ -192,6 +192,12 @@ impl Facts {
             Kind::MailHandled(handled) => self.outbox.remove(handled.serial),
             Kind::RequestRefused(_) | Kind::PayloadRead(_) | Kind::TokenIssued(_) => {}
             Kind::JobRemarked(_) => self.remarks += 1,
+            Kind::JobCredited(credited) => {
+                attempt(credited.attempt)?;
+                self.meters.credit(credited, self.now);
+                self.credits += 1;
+                self.history_revision += 1;
+            }
             Kind::Erased(erased) => {
                 erased.attachments.iter().for_each(|name| self.kept.erase(name));
                 self.history_revision += 1;

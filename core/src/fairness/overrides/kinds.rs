@@ -38,6 +38,7 @@ pub fn classify(
         }
         Kind::Reserved(_) | Kind::Unreserved(_) => (OverrideKind::Reservation, None),
         Kind::UsageDecayed(_) | Kind::UsageImported(_) => (OverrideKind::Usage, None),
+        Kind::JobCredited(_) => (OverrideKind::Usage, None),
         Kind::DirectoryEdited(it) => {
             (it.edits.iter().find_map(|edit| of_edit(state, edit.kind.as_ref()?))?, None)
         }

@@ -107,6 +107,7 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
         | Kind::CrontabSet(_)
         | Kind::TokenIssued(_)
         | Kind::PeriodClosed(_)
+        | Kind::JobCredited(_)
         | Kind::Undone(_)
         | Kind::JobAgeRestored(_)
         | Kind::JobSubmitted(_)

@@ -164,6 +164,7 @@ pub fn records_after<E>(
         | Kind::CrontabSet(_)
         | Kind::TokenIssued(_)
         | Kind::PeriodClosed(_)
+        | Kind::JobCredited(_)
         | Kind::Undone(_)
         | Kind::JobAgeRestored(_)
         | Kind::JobAccruing(_)

@@ -1,7 +1,9 @@
 //! Associations, limits, rights and privacy.
 
+mod credits;
 mod deleted;
 pub mod directory;
+mod goodput;
 mod import;
 mod limits;
 mod privacy;

@@ -26,6 +26,8 @@ macro_rules! priority {
 }
 
 pub const KEYS: &[ConfigKey<Config>] = &[
+    key("CreditNodeFailures", |c: &mut Config, v| put(&mut c.credits_node_failures, boolean(v)))
+        .shown(|c| c.credits_node_failures.then(|| "Yes".into())),
     priority!("FairShareDampeningFactor", dampening, dampening, |it: Option<u32>| it
         .unwrap_or(1)
         .to_string()),

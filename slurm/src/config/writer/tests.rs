@@ -75,6 +75,7 @@ bf_max_job_user_part=5,bf_max_job_start=4,bf_max_job_array_resv=3,bf_min_age_res
 max_array_tasks=10,max_script_size=999,assoc_limit_stop,reduce_completing_frag
 PriorityFlags=ACCRUE_ALWAYS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING,DEPTH_OBLIVIOUS,NO_FAIR_TREE,INCR_ONLY,\\
 MAX_TRES_GRES,NO_NORMAL_ALL PriorityWeightTRES=CPU=10,GRES/gpu=20 FairShareDampeningFactor=4
+CreditNodeFailures=YES
 PriorityUsageResetPeriod=MONTHLY PrologSlurmctld=/bin/a PrologSlurmctld=/bin/b EpilogSlurmctld=/bin/c
 JobCompType=jobcomp/script JobCompLoc=/bin/d
 PartitionName=p Nodes=ALL OverTimeLimit=2 IdleGpuWarnTime=0:90 IdleGpuCancelTime=1-0";

@@ -89,7 +89,7 @@ pub fn half_life(state: &State, payer: &Payer) -> Option<Duration> {
 }
 
 /// The mean fraction that decay has left of the usage between `from` and `to`, in billionths.
-fn mean_remainder(now: Time, from: Time, to: Time, half_life: Option<Duration>) -> u64 {
+pub fn mean_remainder(now: Time, from: Time, to: Time, half_life: Option<Duration>) -> u64 {
     const SAMPLES: u32 = 16;
     let Some(half_life) = half_life else { return BILLION as u64 };
     let moments = (0..SAMPLES).map(|nth| from + to.since(from) * (2 * nth + 1) / (2 * SAMPLES));

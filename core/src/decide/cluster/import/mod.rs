@@ -7,6 +7,7 @@ mod charge;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub(in crate::decide) use charge::{half_life, mean_remainder};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{AttemptId, Import, Imported, ImportedJob, JobState, Refusal, reply};
 use muster_slurm::associations::ROOT;
