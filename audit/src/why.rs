@@ -1,6 +1,5 @@
 //! `muster why`: a job's wait or end, or a node's outage, in plain words.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use clap::Args;
@@ -10,23 +9,19 @@ use muster_client::visible::visible;
 use muster_client::{ClusterConnection, console};
 use muster_commands::queries::refusals::{granted, refused};
 use muster_commands::views::job::seconds_between;
-use muster_commands::views::target;
 use muster_commands::views::target::JobSelector;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::explanation::Jobs;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{
-    ClusterQuery, EventsQuery, Explanation, HistoryQuery, JobState, JobView, LoggedEvent, NodeView,
-    outcome,
-};
+use muster_proto::v1::{ClusterQuery, EventsQuery, Explanation, JobView, LoggedEvent, NodeView};
 use muster_slurm::refusal::{Code, refuse};
-use muster_slurm::syntax::{counted, duration, hostlist, moment, signal, size};
-use muster_slurm::tasks::TaskSet;
-use muster_slurm::units::{Mib, Time};
+use muster_slurm::syntax::{counted, duration, hostlist, moment};
+use muster_slurm::units::Time;
 
+use super::attempts::{attempts_query, fold_attempts};
 use super::describe;
 use super::job_id::{events_of_jobs, parse_job_id};
+use super::postmortem::{PostMortem, Survey, earlier_attempts};
 use super::source::{LogSource, read_events};
 
 /// The kinds of event in a job's timeline. Steps and mail are left out.
@@ -47,6 +42,8 @@ const KINDS: [&str; 13] = [
 ];
 /// A long timeline is cut to this many events at each end.
 const TIMELINE_ENDS: usize = 20;
+/// How long after a job's end a node may still report the GPU error that ended it.
+const LATE_ERROR_MS: i64 = 60_000;
 
 #[derive(Args)]
 pub struct WhyArgs {
@@ -70,9 +67,9 @@ impl WhyArgs {
         let mut connection = self.source.connect().await?;
         let WhyReport { zone, mut lines, events, .. } = match parse_job_id(&self.subject) {
             Ok(target) => {
-                let attempts =
-                    granted(connection.read(attempts_query(&target, false)).await?)?.jobs;
-                WhyReport::of_job(connection, &target, &attempts).await?
+                let query = attempts_query(&target, true);
+                let survey = fold_attempts(&mut connection, query, Survey::add).await?;
+                WhyReport::of_survey(connection, &target, &survey).await?
             }
             Err(_) => WhyReport::of_node(connection, self.subject).await?,
         };
@@ -90,25 +87,31 @@ impl WhyArgs {
     }
 }
 
-/// Makes the history query for every attempt of a job or an array.
-pub fn attempts_query(target: &JobSelector, steps: bool) -> Subject {
-    let filter = Some(target::filter([target]));
-    Subject::History(HistoryQuery { filter, every_attempt: true, steps, ..<_>::default() })
-}
-
 impl WhyReport {
     fn new(connection: ClusterConnection) -> Self {
         Self { connection, zone: TimeZone::system(), lines: Vec::new(), events: Vec::new() }
     }
 
-    /// `attempts` is the cluster's answer to [`attempts_query`] for the same target.
+    /// `attempts` is the cluster's answer to [`attempts_query`] for the same target, with steps.
+    /// If the connection is to the present, the end of the job's error file is read with the rights of
+    /// this process.
     pub async fn of_job(
         connection: ClusterConnection,
         target: &JobSelector,
         attempts: &[JobView],
     ) -> Result<Self, Exit> {
+        let mut survey = Survey::default();
+        attempts.iter().for_each(|attempt| survey.add(attempt));
+        Self::of_survey(connection, target, &survey).await
+    }
+
+    async fn of_survey(
+        connection: ClusterConnection,
+        target: &JobSelector,
+        survey: &Survey,
+    ) -> Result<Self, Exit> {
         let mut report = Self::new(connection);
-        report.job(target, attempts).await.map(|()| report)
+        report.job(target, survey).await.map(|()| report)
     }
 
     async fn of_node(connection: ClusterConnection, name: String) -> Result<Self, Exit> {
@@ -116,31 +119,27 @@ impl WhyReport {
         report.node(name).await.map(|()| report)
     }
 
-    async fn job(&mut self, target: &JobSelector, attempts: &[JobView]) -> Result<(), Exit> {
-        let parts = Vec::from_iter(attempts.iter().filter(|job| !job.requeued));
-        let parts = BTreeMap::from_iter(parts.into_iter().map(|job| (job.id, job)));
-        let representative = parts.values().min_by_key(|job| match job.state() {
-            JobState::Pending | JobState::SpecialExit => 0,
-            JobState::Completed => 3,
-            _ if job.end_ms.is_some() => 1,
-            _ => 2,
-        });
-        let representative = *representative.ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
-        if parts.len() > 1 {
-            self.lines.push(summary(target, parts.values().copied()));
-        }
-        let mut answer = granted(self.connection.read(Subject::Why(representative.id)).await?)?;
-        let job = answer.jobs.pop().ok_or_else(|| refused(refuse(Code::InvalidJobId)))?;
-        let first = attempts.iter().filter(|it| it.id == job.id).map(|it| it.submit_ms).min();
-        let timeline = self.timeline(&job, first.unwrap_or(job.submit_ms)).await?;
+    async fn job(&mut self, target: &JobSelector, survey: &Survey) -> Result<(), Exit> {
+        let unknown = || refused(refuse(Code::InvalidJobId));
+        let (focus, name) = survey.focus().ok_or_else(unknown)?;
+        self.lines = survey.lines(target);
+        let mut answer = granted(self.connection.read(Subject::Why(focus)).await?)?;
+        let mut job = answer.jobs.pop().ok_or_else(unknown)?;
+        // The steps of all components count, but those of only one task.
+        let query = attempts_query(if name.tasks.is_some() { name } else { target }, true);
+        let mut attempts = granted(self.connection.read(query).await?)?.jobs;
+        let own = Vec::from_iter(attempts.iter().filter(|it| it.id == job.id));
+        let since_ms = own.iter().map(|it| it.submit_ms).min().unwrap_or(job.submit_ms);
+        let earlier = Vec::from_iter(own.into_iter().filter(|it| it.attempt < job.attempt));
+        let earlier = earlier_attempts(&earlier);
+        let last = attempts.iter_mut().find(|it| (it.id, it.attempt) == (job.id, job.attempt));
+        job.steps = last.map(|it| std::mem::take(&mut it.steps)).unwrap_or_default();
+        let timeline = self.timeline(&job, since_ms).await?;
 
         let spec = job.spec.clone().unwrap_or_default();
         let owner = describe::name(job.owner.as_ref());
-        let id = JobSelector::of(if job.state() == representative.state() {
-            representative
-        } else {
-            &job
-        });
+        // The tasks that were asked for may be only some of a job that waits, or has never started.
+        let id = if job.start_ms.is_none() { name.clone() } else { JobSelector::of(&job) };
         self.lines.push(format!(
             "Job {id} ({:?}, of {owner}) is {}.",
             spec.name,
@@ -151,9 +150,17 @@ impl WhyReport {
         }
         match answer.explanation {
             Some(explanation) => self.pending(&job, explanation, answer.now_ms),
-            None if job.end_ms.is_some() => self.lines.push(ending(&job, &timeline)),
-            None => self.lines.push(self.running(&job, answer.now_ms)),
+            None => {
+                if job.end_ms.is_none() {
+                    self.lines.push(self.running(&job, answer.now_ms));
+                }
+                let others = attempts.iter().filter(|it| !it.requeued && it.id != job.id);
+                let parts = Vec::from_iter([&job].into_iter().chain(others));
+                let post_mortem = PostMortem::new(&job, &parts, &timeline);
+                self.lines.extend(post_mortem.lines(&mut self.connection).await);
+            }
         }
+        self.lines.extend(earlier);
         self.events = timeline;
         Ok(())
     }
@@ -165,6 +172,11 @@ impl WhyReport {
             job.tasks.as_ref().and_then(|all| Some((all.array, all.ranges.first()?.first)));
         let id = first_task.map_or(job.id.to_string(), |(array, task)| format!("{array}_{task}"));
         let query = EventsQuery { since_ms: Some(since_ms), kinds, ..events_of_jobs(&id)? };
+        let has_gpus =
+            job.allocation.iter().flat_map(|it| &it.shares).any(|it| !it.gpus.is_empty());
+        let until_ms = job.end_ms.filter(|_| has_gpus).map(|end| end + LATE_ERROR_MS);
+        let late_errors =
+            EventsQuery { kinds: vec!["gpu_error".into()], until_ms, ..query.clone() };
         let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| (id.job, id.attempt) == (job.id, job.attempt)));
         let mut timeline = Vec::new();
         let take = |events: Vec<LoggedEvent>| {
@@ -176,6 +188,14 @@ impl WhyReport {
             }
         };
         read_events(&self.connection, query, u64::MAX, take).await?;
+        if let Some(last) = timeline.last().filter(|_| until_ms.is_some()) {
+            let query = EventsQuery { from_index: last.index + 1, ..late_errors };
+            let take = |events| {
+                timeline.extend(events);
+                ControlFlow::Continue(())
+            };
+            read_events(&self.connection, query, u64::MAX, take).await?;
+        }
         Ok(timeline)
     }
 
@@ -267,74 +287,11 @@ fn kind(logged: &LoggedEvent) -> Option<&Kind> {
     logged.event.as_ref()?.kind.as_ref()
 }
 
-fn summary<'a>(array: &JobSelector, parts: impl Iterator<Item = &'a JobView>) -> String {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for part in parts {
-        let tasks = part.tasks.as_ref().and_then(|tasks| TaskSet::from_ranges(&tasks.ranges));
-        *counts.entry(part.state()).or_default() += u64::from(tasks.map_or(1, |tasks| tasks.len()));
-    }
-    let each =
-        counts.into_iter().map(|(state, count)| format!("{count} {}", describe::state(state)));
-    format!("Array {array} has {}.", Vec::from_iter(each).join(", "))
-}
-
 fn list(Jobs { ids, more }: Jobs) -> String {
     match (ids.len(), more) {
         (0, _) => counted(more, "job"),
         (1, 0) => format!("job {}", ids[0]),
         (_, 0) => format!("jobs {}", ids.join(", ")),
         _ => format!("jobs {} and {more} more", ids.join(", ")),
-    }
-}
-
-/// Says who or what ended the job.
-fn ending(job: &JobView, timeline: &[LoggedEvent]) -> String {
-    let spec = job.spec.clone().unwrap_or_default();
-    let outcome = job.outcome.clone().unwrap_or_default();
-    let stop = job.stop.clone().filter(|stop| stop.cause() != Cause::Finished);
-    let after = match job.start_ms.zip(job.end_ms) {
-        Some((start, end)) => format!("after {}", duration::compact(seconds_between(start, end))),
-        None => "before it started".into(),
-    };
-    let is_order = |event: &&LoggedEvent| {
-        event.caller.is_some() && matches!(kind(event), Some(Kind::Stopping(_) | Kind::JobEnded(_)))
-    };
-    let detail =
-        if outcome.detail.is_empty() { String::new() } else { format!(": {}", outcome.detail) };
-    match (job.state(), stop) {
-        (_, Some(stop))
-            if stop.cause() == Cause::Cancelled
-                && let Some(order) = timeline.iter().rfind(is_order) =>
-        {
-            format!("{} cancelled it {after}.", describe::who(order))
-        }
-        (_, Some(stop)) => {
-            format!("It was ended {after}, since {}{detail}.", describe::cause(&stop))
-        }
-        (JobState::Timeout, _) => {
-            format!("It reached its time limit of {}.", describe::limit(spec.time_limit_minutes()))
-        }
-        (JobState::OutOfMemory, _) => {
-            let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
-            let most = size::format(Mib(shares.map(|share| share.memory_mib).max().unwrap_or(0)));
-            format!(
-                "The kernel killed it {after}, since it needed more than its {most} of memory on a node."
-            )
-        }
-        (JobState::NodeFail, _) => format!("A node failed it {after}{detail}."),
-        _ if outcome.kind() != outcome::Kind::Ran => format!("It could not start{detail}."),
-        _ if outcome.signal > 0 => {
-            let is_fatal_signal = |event: &&LoggedEvent| matches!(kind(event), Some(Kind::Signalled(signalled)) if signalled.signal.is_some_and(|sent| sent.number == outcome.signal));
-            let from = timeline
-                .iter()
-                .rfind(is_fatal_signal)
-                .map(|it| format!(" from {}", describe::who(it)));
-            format!(
-                "{}{} ended it {after}.",
-                signal::format(outcome.signal),
-                from.unwrap_or_default()
-            )
-        }
-        _ => format!("It exited by itself {after}, with code {}.", outcome.exit_code),
     }
 }

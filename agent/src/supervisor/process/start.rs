@@ -3,6 +3,7 @@
 //! The setup runs in the child, with signals blocked. So a hung directory service or file system
 //! delays only the job, and the supervisor can still kill the job.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::fs::{File, OpenOptions};
@@ -56,6 +57,8 @@ pub struct TaskProcess {
     pub status: Option<ExitStatus>,
     /// Whether the process had a handler for SIGTERM when it ended.
     pub caught_sigterm: bool,
+    /// One bit for each signal that the supervisor sent before the process was reaped.
+    sent_signals: Cell<u128>,
     progress: UnixDatagram,
     latest: Option<Outcome>,
 }
@@ -80,7 +83,26 @@ impl TaskProcess {
             let _ = theirs.send(&fault.encode_to_vec());
             print_error(&fault.detail);
         })?;
-        Ok(Self { process, status: None, caught_sigterm: false, progress, latest: None })
+        let sent_signals = Cell::default();
+        Ok(Self {
+            process,
+            status: None,
+            caught_sigterm: false,
+            sent_signals,
+            progress,
+            latest: None,
+        })
+    }
+
+    pub fn signal(&self, signal: libc::c_int) {
+        if self.status.is_none() {
+            self.sent_signals.set(self.sent_signals.get() | 1 << signal);
+        }
+        self.process.signal(signal);
+    }
+
+    pub fn was_sent(&self, signal: libc::c_int) -> bool {
+        self.sent_signals.get() >> signal & 1 == 1
     }
 
     /// Returns the exit code and signal. A process that could not be reaped counts as killed.

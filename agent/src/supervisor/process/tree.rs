@@ -128,7 +128,7 @@ impl ProcessTree {
     }
 
     pub fn signal_tasks(&self, signal: c_int) {
-        self.tasks.iter().for_each(|task| task.process.signal(signal));
+        self.tasks.iter().for_each(|task| task.signal(signal));
     }
 
     /// Signals the tasks first, or a shell could see its child die and carry on. The other

@@ -3,6 +3,7 @@
 
 mod binding;
 mod clients;
+mod first_failure;
 mod labeller;
 mod local_step;
 mod pmi_values;
@@ -24,6 +25,7 @@ use muster_slurm::units::StepId;
 use tonic::Code;
 
 use self::clients::StepClients;
+use self::first_failure::FirstFailure;
 use self::local_step::LocalStep;
 use self::pmix::{PmixFolder, PmixHandover};
 use self::streams::TaskStreams;
@@ -43,6 +45,7 @@ use super::protocol::socket::{
 use super::sys::PollSet;
 use super::{error_line, notice, sys};
 use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
+use crate::machine;
 use crate::spool::UnitFolder;
 
 /// How long a stopped step waits for a client to take its last output. It waits only
@@ -99,6 +102,7 @@ pub fn run(
         agent_missed_at: None,
         job_connection: Some(job_connection),
         fault: None,
+        first_failure: FirstFailure::default(),
         finished_at: None,
         stopped_at: None,
         epilog,
@@ -197,6 +201,7 @@ struct StepSupervisor<'a> {
     ends: Vec<Option<TaskEnd>>,
     /// The fault of the first task that could not be set up.
     fault: Option<Outcome>,
+    first_failure: FirstFailure,
     inactive_limit: Option<Duration>,
     folder: &'a UnitFolder,
     /// When the node was last seen without an agent. No client can reach the step then, so that
@@ -258,9 +263,12 @@ impl StepSupervisor<'_> {
             self.handle_urgent(kind);
         }
         self.streams.pass(&ready, &mut self.clients);
+        let now = machine::now();
         for index in 0..self.ends.len() {
-            if self.monitor.processes.tasks[index].status.is_some() {
+            if self.monitor.processes.tasks[index].status.is_some() && self.ends[index].is_none() {
                 self.report_end(index, false);
+                let task = &self.monitor.processes.tasks[index];
+                self.ends[index].iter().for_each(|end| self.first_failure.note(end, task, now));
             }
         }
         self.clients.send_output();
@@ -417,6 +425,8 @@ impl StepSupervisor<'_> {
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));
         if oom_kills > 0 {
+            let killed_all = self.local_step.job.oom_kills_step();
+            self.first_failure.note_oom_kill(finished.usage, killed_all, machine::now());
             let LaunchedJob { site, share, .. } = self.local_step.job;
             let limit = MemoryLimit::of_share(site, self.local_step.share.memory_mib)
                 .or_else(|| MemoryLimit::of_job(site, share.memory_mib))
@@ -447,6 +457,7 @@ impl StepSupervisor<'_> {
             ..Outcome::default()
         };
         self.clients.finish(Finished { tasks });
+        finished.first_failure = self.first_failure.take();
         merge_outcomes(finished, self.fault.take().unwrap_or(ran))
     }
 }

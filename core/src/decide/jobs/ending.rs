@@ -33,6 +33,7 @@ pub(in crate::decide) struct EndedShare<'a> {
 pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec<Kind> {
     outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
     outcome.curves.take_if(|sent| !curves::is_sound(sent));
+    outcome.first_failure.iter_mut().for_each(|task| task.node = node.into());
     let is_current = state.live(unit).is_some_and(|live| live.is_on(node));
     let fault = match outcome.kind() {
         // Unkillable processes still occupy the node, even if the report is stale.

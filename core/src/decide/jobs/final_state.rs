@@ -80,8 +80,10 @@ pub(in crate::decide) fn of_step(outcomes: &[&Outcome]) -> (JobState, Outcome) {
     let kind = outcomes.iter().map(|outcome| outcome.kind).max().unwrap_or_default();
     let exit_code = highest(|outcome| outcome.exit_code);
     let signal = highest(|outcome| outcome.signal);
-    let outcome =
-        with_faults(Outcome { kind, exit_code, signal, usage, ..Outcome::default() }, outcomes);
+    let failures = outcomes.iter().filter_map(|outcome| outcome.first_failure.as_ref());
+    let first_failure = failures.min_by_key(|task| muster_slurm::failure::order(task)).cloned();
+    let own = Outcome { kind, exit_code, signal, usage, first_failure, ..Outcome::default() };
+    let outcome = with_faults(own, outcomes);
     let state = match outcome.kind() {
         _ if is_node_failure(&outcome) => JobState::NodeFail,
         _ if outcome.timed_out => JobState::Timeout,
