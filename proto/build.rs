@@ -2,7 +2,7 @@
 
 /// A `oneof` takes as much memory as its largest variant, wherever it is kept or moved. These would
 /// make every event and order five to ten times larger.
-const BOXED: [&str; 8] = [
+const BOXED: [&str; 10] = [
     ".muster.v1.Event.kind.configured",
     ".muster.v1.Event.kind.job_imported",
     ".muster.v1.Event.kind.job_revived",
@@ -11,6 +11,8 @@ const BOXED: [&str; 8] = [
     ".muster.v1.Event.kind.step_started",
     ".muster.v1.Order.kind.launch",
     ".muster.v1.Outcome.curves",
+    ".muster.v1.Outcome.first_failure",
+    ".muster.v1.TaskOptions.srun_files",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -13,6 +13,7 @@ pub mod cost;
 pub mod curves;
 
 pub mod error_numbers;
+pub mod failure;
 pub mod job_options;
 pub mod limits;
 pub mod lists;

@@ -38,6 +38,7 @@ fn main() -> std::process::ExitCode {
         site::monitoring::TESTS,
         site::names::TESTS,
         site::periods::TESTS,
+        jobs::postmortem::TESTS,
         site::power::TESTS,
         site::priorities::TESTS,
         site::programs::TESTS,

@@ -17,8 +17,8 @@ use muster_tlog::{InclusionProof, KeyRole};
 
 use super::files::{fault, read, read_key};
 use super::record;
+use crate::attempts::attempts_query;
 use crate::job_id::parse_job_id;
-use crate::why::attempts_query;
 use crate::{PROGRAM_NAME, log_time};
 
 #[derive(Args)]

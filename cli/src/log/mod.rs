@@ -30,6 +30,10 @@ pub enum AuditCommand {
     Credit(muster_audit::CreditArgs),
     /// Say why a job waits or how it ended, or why a node is out of service
     Why(WhyArgs),
+    /// Print a job's output, without its path being known
+    Logs(muster_audit::LogsArgs),
+    /// Submit a job again, or only an array's failed tasks, with any options of sbatch changed
+    Retry(muster_audit::RetryArgs),
     /// Print a small file that proves one job's record, or check such a file
     Receipt(ReceiptArgs),
     /// Reverse a cancellation, a hold, a drain, a deletion of accounts or a change of the configuration
@@ -84,6 +88,8 @@ impl AuditCommand {
             Self::Period(period) => block_on(period.run()),
             Self::Credit(credit) => block_on(credit.run()),
             Self::Why(why) => block_on(why.run()),
+            Self::Logs(logs) => block_on(logs.run()),
+            Self::Retry(retry) => block_on(retry.run()),
             Self::Undo(undo) => block_on(undo.run()),
             Self::Wait(wait) => block_on(wait.run()),
             Self::Rest(rest) => block_on(rest.run()),

@@ -1,6 +1,6 @@
 //! Waits on the stream of events until jobs have ended, through any outage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_client::console::Exit;
@@ -69,7 +69,8 @@ pub async fn until_ended(
     }
 }
 
-async fn load_jobs(
+/// Reads the jobs, live or ended, and fails if a target names none.
+pub async fn load_jobs(
     connection: &ClusterConnection,
     targets: &[JobSelector],
     command_name: &str,
@@ -77,27 +78,46 @@ async fn load_jobs(
     let query = QueueQuery {
         filter: Some(target::filter(targets)),
         recently_ended: true,
+        never_starts: true,
         ..<_>::default()
     };
+    let answer = read_patiently(connection, Subject::Queue(query), command_name).await?;
+    let mut by_id = BTreeMap::<_, Vec<_>>::new();
+    for job in &answer.jobs {
+        for id in BTreeSet::from([job.id, JobSelector::of(job).job]) {
+            by_id.entry(id).or_default().push(job);
+        }
+    }
+    let is_found = |target: &JobSelector| {
+        by_id.get(&target.job).is_some_and(|jobs| jobs.iter().any(|job| target.names(job)))
+    };
+    match targets.iter().find(|target| !is_found(target)) {
+        Some(target) => {
+            Err(Exit::error(format_args!("job {target}: {}", refusal::message(Code::InvalidJobId))))
+        }
+        None => Ok(answer),
+    }
+}
+
+/// Sends a query until it is answered, through any outage.
+pub async fn read_patiently(
+    connection: &ClusterConnection,
+    query: Subject,
+    command_name: &str,
+) -> Result<Answer, Exit> {
     let mut connection = connection.clone();
     let mut has_warned = false;
-    let answer = loop {
-        match connection.read(Subject::Queue(query.clone())).await {
+    loop {
+        match connection.read(query.clone()).await {
             Ok(answer) if answer.refused.as_ref().is_some_and(|it| it.code() == Code::Busy) => {}
             Err(muster_client::Error::Unavailable { .. })
                 if std::mem::replace(&mut has_warned, true) => {}
             Err(muster_client::Error::Unavailable { .. }) => {
                 console::notice(command_name, muster_client::STILL_WAITING)
             }
-            answer => break granted(answer?)?,
+            answer => return granted(answer?),
         }
         tokio::time::sleep(PAUSE).await;
-    };
-    match targets.iter().find(|target| !answer.jobs.iter().any(|job| target.names(job))) {
-        Some(target) => {
-            Err(Exit::error(format_args!("job {target}: {}", refusal::message(Code::InvalidJobId))))
-        }
-        None => Ok(answer),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `sbatch`: submits a script to run later.
 
 pub mod directives;
+mod resubmit;
 pub mod script;
 mod table;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use muster_client::console::Exit;
 use muster_client::{ClusterConnection, console};
 use muster_proto::v1::{JobSpec, Payload, Submit, command};
 
+pub use self::resubmit::Resubmission;
 use self::script::BatchScript;
 pub use self::table::command;
 use crate::job;
@@ -62,16 +64,27 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let flags = settings.flags;
     let clusters = settings.job.clusters.clone();
     let request = request(settings, script, args)?;
-    let mut connection = ClusterConnection::find().map_err(|error| job::failed(FAILURE, error))?;
-    let cluster = job::chosen_cluster(&mut connection, &clusters).await?;
+    let connection = ClusterConnection::find().map_err(|error| job::failed(FAILURE, error))?;
+    submit(NAME, connection, request, flags, &clusters).await
+}
+
+/// Sends the request and reports on it, under the command's `name`.
+async fn submit(
+    name: &'static str,
+    mut connection: ClusterConnection,
+    request: Submit,
+    flags: SbatchFlags,
+    clusters: &[String],
+) -> Result<(), Exit> {
+    let cluster = job::chosen_cluster(&mut connection, clusters).await?;
     if flags.test_only {
         let specs = request.spec.into_iter().chain(request.components);
-        let forecasts = job::test_only(&mut connection, NAME, specs).await?;
+        let forecasts = job::test_only(&mut connection, name, specs).await?;
         return if flags.quiet { Ok(()) } else { Err(forecasts) };
     }
     let reply = connection.execute(command::Action::Submit(request)).await;
-    job::relay_filter_message(NAME, &reply, flags.quiet);
-    job::warn_if_blocked(NAME, &reply, flags.parsable || flags.quiet);
+    job::relay_filter_message(name, &reply, flags.quiet);
+    job::warn_if_blocked(name, &reply, flags.parsable || flags.quiet);
     let job = job::submitted(reply, FAILURE)?;
     if !flags.quiet {
         console::print(match (flags.parsable, cluster) {
@@ -83,7 +96,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     }
     Err(Exit::silent(match flags.wait {
         true => wait::highest_exit_status(
-            &wait::until_ended(&connection, &[JobSelector::whole(job.0)], NAME).await?,
+            &wait::until_ended(&connection, &[JobSelector::whole(job.0)], name).await?,
         ),
         false => 0,
     }))

@@ -102,6 +102,15 @@ impl StdioRoutes {
         tasks.stdin = self.stdin.route();
         tasks.stdout = self.stdout.route();
         tasks.stderr = self.stderr.route();
+        let [stdout, stderr] = [&self.stdout, &self.stderr].map(|destination| match destination {
+            StdioDestination::Here(pattern) => pattern.clone(),
+            _ => Bytes::new(),
+        });
+        let folder = std::env::current_dir().ok().filter(|_| stdout.len() + stderr.len() > 0);
+        tasks.srun_files = folder.map(|folder| {
+            let folder = Bytes::copy_from_slice(folder.as_os_str().as_bytes());
+            Box::new(muster_proto::v1::SrunFiles { folder, stdout, stderr })
+        });
     }
 
     /// Whether the files can be opened only once the step has its id.

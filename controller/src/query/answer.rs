@@ -149,6 +149,7 @@ impl QueryContext {
         let mut selection = jobs.into_selection(search, steps, soft_state, self.now);
         selection.priorities = query.priorities;
         selection.is_brief = query.brief;
+        selection.hopeless = query.never_starts.then(Default::default);
         Ok(selection)
     }
 

@@ -67,6 +67,7 @@ pub struct JobPageCursor {
     steps: StepSelection,
     pub priorities: bool,
     pub is_brief: bool,
+    pub hopeless: Option<muster_core::view::HopelessJobs>,
     pub without_curves: bool,
     why: bool,
     /// This field, `found` and `found_tasks` go on the first page only.
@@ -149,6 +150,7 @@ impl PickedJobs {
             steps,
             priorities: false,
             is_brief: false,
+            hopeless: None,
             without_curves: false,
             why: search.is_some_and(|search| search.explains()),
             step_defaults: None,
@@ -327,6 +329,9 @@ impl QueryContext {
                     }
                     if selection.priorities {
                         row.priorities = viewer.priorities(&job);
+                    }
+                    if let Some(hopeless) = &mut selection.hopeless {
+                        row.never_starts = hopeless.reason(&self.state, &job).unwrap_or_default();
                     }
                     if selection.why && job.is_pending() {
                         row.why = viewer.explain_briefly(&job, &self.privacy());

@@ -126,6 +126,7 @@ impl<'a> ViewBuilder<'a> {
             imported: job.is_imported(),
             credited: false,
             why: String::new(),
+            never_starts: String::new(),
             is_continuation: false,
             fewest_nodes: first
                 .filter(|_| job.is_pending())

@@ -6,6 +6,7 @@ mod builder;
 mod crontab;
 mod explain;
 mod given_lists;
+mod hopeless;
 mod limit_usage;
 mod reason;
 pub mod receipt;
@@ -22,6 +23,7 @@ mod window;
 
 pub use builder::{ViewBuilder, add_remarks};
 pub use crontab::crontab_text;
+pub use hopeless::HopelessJobs;
 pub use reason::ViewCache;
 pub use redact::{as_its_owner_named_it, redact_order};
 pub use rehearsal::{BareHost, RehearsalHost, rehearse};

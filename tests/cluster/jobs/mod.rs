@@ -9,6 +9,7 @@ pub mod gpus;
 pub mod json;
 pub mod kindness;
 pub mod launch;
+pub mod postmortem;
 pub mod steps;
 pub mod steps_files;
 pub mod steps_login;

@@ -9,5 +9,6 @@ mod dependencies;
 mod endings;
 mod gpus;
 mod mail;
+mod postmortem;
 mod programs;
 pub mod steps;
