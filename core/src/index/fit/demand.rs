@@ -83,6 +83,9 @@ pub struct JobDemand {
     /// This list and `excluded` are sorted.
     pub required: Vec<NodePosition>,
     pub excluded: Vec<NodePosition>,
+    /// Whether the job keeps off suspect nodes, if it is wide. A component of a heterogeneous job never
+    /// does, since the components together may need a node that none needs alone.
+    pub avoids_suspects: bool,
     /// Whether the job requires a node or a licence that has since left the configuration.
     pub requires_unknown: bool,
 }
@@ -251,6 +254,7 @@ impl JobDemand {
                 .is_some_and(|it| it.flex || it.any_nodes),
             required,
             excluded: Vec::new(),
+            avoids_suspects: config.suspect_avoid_width > 0 && spec.component.is_none(),
             requires_unknown: has_lost_node
                 || lacks_task_node
                 || !spec.licenses.iter().all(is_known),

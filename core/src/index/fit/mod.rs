@@ -1,6 +1,7 @@
 //! Whether a job fits on a set of nodes, and how much of each node it would take. Nothing here ranks jobs.
 
 pub(super) mod arrange;
+pub(super) mod avoid;
 pub(super) mod cores;
 pub(super) mod deal;
 pub(super) mod demand;

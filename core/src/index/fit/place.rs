@@ -7,6 +7,7 @@ use muster_slurm::cost::{Work, charge};
 use muster_slurm::syntax::constraint::FeatureTest;
 
 use super::arrange::{Arrangement, NodeArranger};
+use super::avoid::around_suspects;
 use super::demand::JobDemand;
 use super::divide::divide;
 use super::fill::fill;
@@ -23,15 +24,14 @@ use crate::index::resources::summary::NodeSummaries;
 const SUMMARIES_PER_ITEM: usize = 4;
 
 /// The portions that would meet `demand`, in the nodes' order. `room` gives what is free on a node,
-/// or `None` if the node may not be used.
+/// or `None` if the node may not be used. A wide job gets no suspect node that it can do without.
 pub fn place(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
-    let chosen = choose_within(demand, partition, state, state.layout().sizes(), room)?;
-    Some(divide(demand, chosen, state))
+    place_within(demand, partition, state, state.layout().sizes(), room)
 }
 
 /// As [`place`], but faster, for a `room` that is never more than what is free now.
@@ -42,11 +42,22 @@ pub fn place_now(
     room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
 ) -> Option<Vec<NodePortion>> {
     let room = |node| Some(within_reach(state, demand, node, room(node)?));
-    Some(divide(demand, choose_within(demand, partition, state, state.spare(), room)?, state))
+    place_within(demand, partition, state, state.spare(), room)
+}
+
+fn place_within(
+    demand: &JobDemand,
+    partition: &Partition,
+    state: &IndexedFacts,
+    bounds: &NodeSummaries,
+    room: impl Fn(NodePosition) -> Option<ResourceAmounts>,
+) -> Option<Vec<NodePortion>> {
+    let choose = |demand: &JobDemand| choose_within(demand, partition, state, bounds, &room);
+    Some(divide(demand, around_suspects(demand, partition, state, choose)?, state))
 }
 
 /// `room` is asked only about the nodes that `bounds` does not rule out.
-fn choose_within(
+pub(super) fn choose_within(
     demand: &JobDemand,
     partition: &Partition,
     state: &IndexedFacts,
