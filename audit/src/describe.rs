@@ -180,6 +180,8 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
             let error = muster_slurm::xid::explain(it.xid);
             format!("{gpu} of {} ({}){holder} has {error}{times}", it.node, it.uuid)
         }
+        Kind::SuspectsChanged(it) if it.nodes.is_empty() => "no node is a suspect".into(),
+        Kind::SuspectsChanged(it) => format!("the suspects are {}", hostlist::fold(&it.nodes)),
         Kind::NodeRemarked(it) => {
             format!("{} has the comment {:?} and the extra {:?}", it.node, it.comment, it.extra)
         }

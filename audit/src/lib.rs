@@ -26,6 +26,7 @@ mod retry;
 mod show;
 mod source;
 mod statement;
+pub mod suspects;
 mod undo;
 mod verify;
 mod wait;

@@ -17,6 +17,7 @@ mod receipts;
 mod replay;
 mod sampling;
 mod scale;
+mod suspects;
 mod workload;
 
 use std::path::PathBuf;
@@ -73,6 +74,8 @@ enum Command {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// How well `muster suspects` finds bad nodes in generated months, and what avoiding them saves
+    Suspects(suspects::SuspectsArgs),
     /// Times `muster log verify` and `muster at` on a long log, and on one a tenth as long
     Replay {
         #[arg(long, default_value_t = 1_000_000)]
@@ -101,6 +104,7 @@ fn main() -> Result<()> {
         Command::Idle => idle::run(),
         Command::Sampling => sampling::run(),
         Command::Quality { seed } => quality::run(seed),
+        Command::Suspects(suspects) => suspects.run(),
         Command::Replay { jobs, batch, folder } => {
             let temporary = tempfile::tempdir()?;
             replay::run(folder.as_deref().unwrap_or(temporary.path()), jobs, batch)

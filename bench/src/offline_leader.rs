@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use muster_core::decide;
 use muster_core::decide::{EndedJobs, HistoryLookup};
-use muster_core::facts::{FORMAT_VERSION, PayloadNames};
+use muster_core::facts::{FORMAT_VERSION, Job, PayloadNames};
 use muster_core::schedule::Pass;
 use muster_core::state::State;
 use muster_proto::v1::command::Action;
@@ -114,11 +114,13 @@ impl OfflineLeader {
         self.running() - before
     }
 
-    fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) {
+    /// Returns the attempts that ended.
+    pub fn record(&mut self, origin: Option<Origin>, events: Vec<Kind>) -> Vec<Job> {
         let events = Vec::from_iter(events.into_iter().map(|kind| Event { kind: Some(kind) }));
         let transaction = Transaction { origin, events };
-        self.state.transact(&transaction).expect("a decision fits the state that it was made on");
+        let ended = self.state.transact(&transaction);
         self.transactions.extend((!transaction.events.is_empty()).then_some(transaction));
+        ended.expect("a decision fits the state that it was made on")
     }
 
     pub fn finish(&mut self, id: BatchId) -> Batch {

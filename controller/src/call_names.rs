@@ -68,6 +68,7 @@ pub fn of_query(subject: &Subject) -> CallName {
         Subject::Head(_) => ("head", "REQUEST_HEAD"),
         Subject::Checkpoint(_) => ("checkpoint", "REQUEST_LOG_CHECKPOINT"),
         Subject::Receipt(_) => ("receipt", "REQUEST_RECEIPT"),
+        Subject::Suspects(_) => ("suspects", "REQUEST_SUSPECTS"),
         Subject::Hosts(_) => ("hosts", "REQUEST_HOSTS"),
         Subject::Why(_) => ("why", "REQUEST_WHY"),
         Subject::Undo(_) => ("undo", "REQUEST_UNDO_PLAN"),

@@ -16,6 +16,7 @@
 //! | [`schedule`] | which job starts next, and where |
 //! | [`decide`] | the events that a command, a report or a timer leads to |
 //! | [`view`] | what readers are shown |
+//! | [`suspects`] | the nodes and GPUs on which jobs fail more than chance allows |
 //! | [`sessions`] | the leader's record of nodes and clients, and the orders for nodes |
 //! | [`whatif`] | a recorded workload, run through the scheduler again |
 //! | [`fairness`] | the log's starts and overrides, judged against the policy |
@@ -28,5 +29,6 @@ pub mod policy;
 pub mod schedule;
 pub mod sessions;
 pub mod state;
+pub mod suspects;
 pub mod view;
 pub mod whatif;

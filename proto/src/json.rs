@@ -49,6 +49,14 @@ impl Json for crate::v1::Statement {
     const NAME: &str = "Statement";
 }
 
+impl Json for crate::v1::Suspect {
+    const NAME: &str = "Suspect";
+}
+
+impl Json for crate::v1::TouchedJob {
+    const NAME: &str = "TouchedJob";
+}
+
 impl Json for crate::v1::Override {
     const NAME: &str = "Override";
 }

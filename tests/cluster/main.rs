@@ -42,6 +42,7 @@ fn main() -> std::process::ExitCode {
         site::power::TESTS,
         site::priorities::TESTS,
         site::programs::TESTS,
+        site::suspects::TESTS,
         site::trust::TESTS,
         site::undo::TESTS,
         reports::TESTS,

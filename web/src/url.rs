@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum DashboardPage {
     Overview,
     Schedule,
+    Suspects,
     Accounts,
     Goodput,
     Audit,
@@ -19,8 +20,15 @@ pub enum DashboardPage {
 }
 
 impl DashboardPage {
-    pub const ALL: [Self; 6] =
-        [Self::Overview, Self::Schedule, Self::Accounts, Self::Goodput, Self::Audit, Self::Job];
+    pub const ALL: [Self; 7] = [
+        Self::Overview,
+        Self::Schedule,
+        Self::Suspects,
+        Self::Accounts,
+        Self::Goodput,
+        Self::Audit,
+        Self::Job,
+    ];
 
     pub fn path(self) -> &'static str {
         self.names().0
@@ -34,6 +42,7 @@ impl DashboardPage {
         match self {
             Self::Overview => ("", "Overview"),
             Self::Schedule => ("schedule", "Schedule"),
+            Self::Suspects => ("suspects", "Suspects"),
             Self::Accounts => ("accounts", "Accounts"),
             Self::Goodput => ("goodput", "Goodput"),
             Self::Audit => ("audit", "Audit"),

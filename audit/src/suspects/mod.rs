@@ -6,9 +6,9 @@ mod touched;
 
 use clap::Args;
 use jiff::tz::TimeZone;
+use muster_client::ClusterConnection;
 use muster_client::console::{self, Exit};
 use muster_client::visible::{visible, visible_json};
-use muster_client::ClusterConnection;
 use muster_commands::queries::refusals::granted;
 use muster_proto::json::Json;
 use muster_proto::v1::SuspectsQuery;
@@ -69,7 +69,8 @@ impl SuspectsArgs {
             text += "\n";
             text += &aligned(&HEADINGS, rows);
         }
-        let errors = report.suspects.iter().flat_map(|it| it.xids.iter().map(|xid| xid_line(it, xid)));
+        let errors =
+            report.suspects.iter().flat_map(|it| it.xids.iter().map(|xid| xid_line(it, xid)));
         let errors = String::from_iter(errors.map(|line| line + "\n"));
         console::print(if errors.is_empty() { text } else { format!("{text}\n{errors}") })
     }
@@ -82,13 +83,18 @@ fn json_lines(rows: &[impl Json]) -> String {
 /// A heading that begins with `>` marks a column of numbers.
 fn aligned(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let heading = Vec::from_iter(headings.iter().map(|it| it.trim_start_matches('>').to_owned()));
-    let shown = |row: Vec<String>| Vec::from_iter(row.iter().map(|it| visible(it.as_bytes()).into()));
+    let shown =
+        |row: Vec<String>| Vec::from_iter(row.iter().map(|it| visible(it.as_bytes()).into()));
     let rows: Vec<Vec<String>> = [heading].into_iter().chain(rows.map(shown)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths = Vec::from_iter((0..headings.len()).filter_map(width));
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).zip(headings).map(|((cell, width), heading)| {
-            if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+            if heading.starts_with('>') {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            }
         });
         Vec::from_iter(cells).join("  ").trim_end().to_owned() + "\n"
     };

@@ -8,8 +8,17 @@ use muster_slurm::units::Time;
 use muster_slurm::xid;
 
 /// The columns of [`cells`], and last that of the examples. `>` marks a column of numbers.
-pub const HEADINGS: [&str; 9] =
-    ["Suspect", ">Jobs", ">Failed", ">Expected", ">Users", ">Chance", "Since", "Action", "Examples"];
+pub const HEADINGS: [&str; 9] = [
+    "Suspect",
+    ">Jobs",
+    ">Failed",
+    ">Expected",
+    ">Users",
+    ">Chance",
+    "Since",
+    "Action",
+    "Examples",
+];
 const LEAST_CHANCE: f64 = 1e-99;
 
 /// Such as `n1` or `n1:gpu0`, which `--touched` takes.
@@ -52,7 +61,8 @@ pub fn remarks(report: &SuspectReport) -> impl Iterator<Item = String> {
          which is at fault",
         report.entangled
     );
-    let remarks = [(report.is_shortened, shortened.into()), (!report.entangled.is_empty(), entangled)];
+    let remarks =
+        [(report.is_shortened, shortened.into()), (!report.entangled.is_empty(), entangled)];
     remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
 }
 

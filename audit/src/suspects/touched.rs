@@ -10,7 +10,9 @@ use muster_commands::table::MemoryUnits;
 use muster_commands::views::job::DisplayedJob;
 use muster_core::suspects::USUAL_SPAN;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Answer, ClusterQuery, HistoryQuery, JobFilter, JobState, Share, TouchedJob};
+use muster_proto::v1::{
+    Answer, ClusterQuery, HistoryQuery, JobFilter, JobState, Share, TouchedJob,
+};
 use muster_slurm::syntax::{counted, hostlist, moment, number};
 use muster_slurm::units::Time;
 
@@ -27,16 +29,20 @@ impl Hardware {
     pub fn parse(text: &str) -> Result<Self, String> {
         const EXPECTED: &str = "expected nodes such as n[1-4], or a GPU such as n1:gpu0";
         let (nodes, gpu) = match text.split_once(':') {
-            Some((nodes, gpu)) => (nodes, Some(gpu.strip_prefix("gpu").and_then(number).ok_or(EXPECTED)?)),
+            Some((nodes, gpu)) => {
+                (nodes, Some(gpu.strip_prefix("gpu").and_then(number).ok_or(EXPECTED)?))
+            }
             None => (text, None),
         };
-        let nodes = BTreeSet::from_iter(hostlist::expand(nodes).map_err(|cause| cause.to_string())?);
+        let nodes =
+            BTreeSet::from_iter(hostlist::expand(nodes).map_err(|cause| cause.to_string())?);
         if nodes.is_empty() { Err(EXPECTED.into()) } else { Ok(Self { nodes, gpu }) }
     }
 
     /// The record of an imported job does not say which GPUs it had.
     fn is_in(&self, job: &DisplayedJob, share: &Share) -> bool {
-        let is_held = |gpu| job.view.imported || share.gpus.contains(&gpu) || share.shared_gpu == Some(gpu);
+        let is_held =
+            |gpu| job.view.imported || share.gpus.contains(&gpu) || share.shared_gpu == Some(gpu);
         self.nodes.contains(&share.node) && self.gpu.is_none_or(is_held)
     }
 
@@ -44,16 +50,17 @@ impl Hardware {
     /// name would clear every result.
     fn check(&self, cluster: &Answer, jobs: &[DisplayedJob]) -> Result<(), Exit> {
         let configured = cluster.config.iter().flat_map(|config| &config.nodes);
-        let gpus = configured.map(|node| {
-            (&node.name, node.gpus.iter().map(|group| group.count).sum::<u32>())
-        });
+        let gpus = configured
+            .map(|node| (&node.name, node.gpus.iter().map(|group| group.count).sum::<u32>()));
         let known = gpus.filter(|(_, count)| self.gpu.is_none_or(|gpu| gpu < *count));
         let used = jobs.iter().flat_map(|job| job.shares().iter().filter(|it| self.is_in(job, it)));
         let known = BTreeSet::from_iter(known.map(|it| it.0).chain(used.map(|share| &share.node)));
         match (self.nodes.iter().find(|node| !known.contains(node)), self.gpu) {
             (None, _) => Ok(()),
             (Some(node), None) => Err(Exit::error(format_args!("there is no node {node}"))),
-            (Some(node), Some(gpu)) => Err(Exit::error(format_args!("there is no GPU {gpu} on {node}"))),
+            (Some(node), Some(gpu)) => {
+                Err(Exit::error(format_args!("there is no GPU {gpu} on {node}")))
+            }
         }
     }
 }
@@ -113,5 +120,9 @@ pub fn text(jobs: &[TouchedJob]) -> String {
     let headings = ["Job", ">Attempt", "User", "State", "Start", "End", "Nodes", "Name"];
     let completed = jobs.iter().filter(|job| job.state == describe::state(JobState::Completed));
     let attempts = counted(jobs.len() as u64, "attempt");
-    format!("{}\n{attempts} ran there, of which {} completed.\n", aligned(&headings, rows), completed.count())
+    format!(
+        "{}\n{attempts} ran there, of which {} completed.\n",
+        aligned(&headings, rows),
+        completed.count()
+    )
 }

@@ -54,8 +54,10 @@ impl Outcomes {
             if avoids { WIDE } else { 0 }
         );
         let (waiting, running, history) = Default::default();
-        let mut cluster = Cluster { leader: OfflineLeader::new(&conf)?, month, waiting, running, history };
-        let is_one_array = |one: &MonthJob, next: &MonthJob| one.array > 0 && one.array == next.array;
+        let mut cluster =
+            Cluster { leader: OfflineLeader::new(&conf)?, month, waiting, running, history };
+        let is_one_array =
+            |one: &MonthJob, next: &MonthJob| one.array > 0 && one.array == next.array;
         let mut submissions = month.jobs.chunk_by(is_one_array).peekable();
         for now_s in (0..until_s).step_by(TICK_S as usize) {
             cluster.leader.state.advance(time(now_s));
@@ -111,11 +113,13 @@ impl<'a> Cluster<'a> {
             let attempt = Attempt::from(event.attempt.unwrap_or_default());
             let live = self.leader.state.job(attempt.job).context("a started job is not live")?;
             let left = self.waiting.get_mut(&live.submitted_id());
-            let job = *left.and_then(|left| left.split_off_first()).context("a job starts twice")?;
+            let job =
+                *left.and_then(|left| left.split_off_first()).context("a job starts twice")?;
             let shares = event.allocation.into_iter().flat_map(|allocation| allocation.shares);
             let nodes = Vec::from_iter(shares.map(|share| share.node));
             let is_victim = self.month.is_victim(&job, |node| nodes.contains(&node_name(node)));
-            self.running.insert((now_s + job.runs_s, attempt), (nodes, is_victim || job.fails_anywhere));
+            self.running
+                .insert((now_s + job.runs_s, attempt), (nodes, is_victim || job.fails_anywhere));
             started.push((job, is_victim));
         }
         Ok(started)
@@ -131,7 +135,8 @@ impl<'a> Cluster<'a> {
                 ..Outcome::default()
             };
             for node in nodes {
-                let events = decide::ended(&self.leader.state, &node, attempt.into(), outcome.clone());
+                let events =
+                    decide::ended(&self.leader.state, &node, attempt.into(), outcome.clone());
                 self.history.extend(self.leader.record(None, events));
             }
         }

@@ -80,7 +80,12 @@ impl Detection {
             let nodes = job.nodes as usize;
             sample.add(Run {
                 attempt: Attempt { job: JobId(id), number: 0 },
-                class: RunClass::new(Uid(job.user), job.partition as u32, nodes, places.len() - nodes),
+                class: RunClass::new(
+                    Uid(job.user),
+                    job.partition as u32,
+                    nodes,
+                    places.len() - nodes,
+                ),
                 program: job.program,
                 array: JobId(job.array.into()),
                 submitted: time(job.submitted_s),

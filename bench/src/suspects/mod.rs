@@ -37,10 +37,19 @@ impl SuspectsArgs {
             "bad nodes found:              {bad_nodes_found} of {bad_nodes} ({:.1}%)",
             percent(bad_nodes_found, bad_nodes)
         );
-        println!("months that name a good node: {alarms} of {count} ({:.1}%)", percent(alarms, count));
+        println!(
+            "months that name a good node: {alarms} of {count} ({:.1}%)",
+            percent(alarms, count)
+        );
 
-        println!("\n{} months under the scheduler, jobs of {WIDE} nodes or more", self.scheduled_months);
-        println!("{:12} {:>8} {:>20} {:>15}", "", "ended", "failed by a bad node", "mean wait (min)");
+        println!(
+            "\n{} months under the scheduler, jobs of {WIDE} nodes or more",
+            self.scheduled_months
+        );
+        println!(
+            "{:12} {:>8} {:>20} {:>15}",
+            "", "ended", "failed by a bad node", "mean wait (min)"
+        );
         let mut victims = Vec::new();
         for (name, avoids) in [("not avoided", false), ("avoided", true)] {
             let mut all = Outcomes::default();

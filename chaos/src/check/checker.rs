@@ -372,6 +372,7 @@ impl ClusterChecker {
             | Kind::Forked(_)
             | Kind::FormatRaised(_)
             | Kind::HostJoined(_)
+            | Kind::SuspectsChanged(_)
             | Kind::HostRevoked(_)
             | Kind::HostsInvited(_)
             | Kind::InvitationRevoked(_)

@@ -126,6 +126,15 @@ impl PendingQuery {
             Subject::Periods(_) => checker.check_periods(answer),
             // `ClusterChecker::stated` judges the statement.
             Subject::Statement(_) => Ok(()),
+            Subject::Suspects(_) => {
+                let mut suspects = answer.suspects.iter().flat_map(|report| &report.suspects);
+                require!(
+                    Reads,
+                    suspects.all(|it| it.users > 1),
+                    "one user makes a suspect: {answer:?}"
+                );
+                Ok(())
+            }
             Subject::Diagnostics(_) => {
                 let started = answer.diagnostics.as_ref().map(|it| it.backfilled <= it.started);
                 require!(

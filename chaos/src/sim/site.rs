@@ -55,6 +55,7 @@ const TUNINGS: [&str; 6] = [
     PriorityWeightJobSize=500
     CreditNodeFailures=YES
     PriorityUsageResetPeriod=DAILY
+    SuspectAvoidWidth=2 SuspectInterval=2
     OverTimeLimit=1",
     "SchedulerParameters=bf_max_job_part=4,bf_max_job_assoc=3,bf_max_job_user_part=2,reduce_completing_frag
     PriorityWeightTRES=CPU=500,Mem=-100,GRES/gpu=300,License/solver=50

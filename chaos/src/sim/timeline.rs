@@ -71,6 +71,7 @@ pub fn describe(event: &Kind) -> String {
         Kind::ArrayThrottled(it) => format!("array {} may run {} at once", it.array, it.throttle),
         Kind::JobAccruing(job) => format!("job {job} accrues"),
         Kind::JobRemarked(it) => format!("job {} has remarks", it.job),
+        Kind::SuspectsChanged(it) => format!("the suspects are {:?}", it.nodes),
         Kind::NodeRemarked(it) => format!("{} has remarks", it.node),
         Kind::NodesPowered(it) => {
             let power = it.power.clone().unwrap_or_default();

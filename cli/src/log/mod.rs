@@ -23,6 +23,8 @@ pub enum AuditCommand {
     At(at::AtArgs),
     /// Print an account's use and cost in a period, or check such a statement against the log
     Statement(muster_audit::StatementArgs),
+    /// List the nodes and GPUs on which jobs fail more than chance allows, or the jobs that ran on one
+    Suspects(muster_audit::suspects::SuspectsArgs),
     /// Close a period, so that its statements never change, or list the closed ones
     #[command(subcommand)]
     Period(muster_audit::PeriodCommand),
@@ -85,6 +87,7 @@ impl AuditCommand {
             Self::Receipt(receipt) => block_on(receipt.run()),
             Self::Log(LogCommand::Erase(erase)) => block_on(erase.run()),
             Self::Statement(statement) => block_on(statement.run()),
+            Self::Suspects(suspects) => block_on(suspects.run()),
             Self::Period(period) => block_on(period.run()),
             Self::Credit(credit) => block_on(credit.run()),
             Self::Why(why) => block_on(why.run()),

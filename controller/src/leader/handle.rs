@@ -54,6 +54,8 @@ pub enum LeaderRequest {
     /// Erase these attachments, which fall under this retention and had not been used since this
     /// time.
     Expire(BTreeSet<AttachmentName>, AttachmentRetention, Time, oneshot::Sender<Reply>),
+    /// The suspects in the state of this time, worst first.
+    Suspects(Vec<muster_proto::v1::Suspect>, Time),
     /// A host asks to join. The outcome is sent at once, and holds only once the round is
     /// committed.
     Join(JoinRequest, oneshot::Sender<Result<HostJoined, Refusal>>, oneshot::Sender<Reply>),

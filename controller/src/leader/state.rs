@@ -259,6 +259,9 @@ impl LeaderState {
                 self.record(None, decide::expire(&self.state, &names, retention, cutoff));
                 self.round.effects.reply(done, Reply::default());
             }
+            LeaderRequest::Suspects(found, as_of) => {
+                self.record(None, decide::suspects::act_on(&self.state, &found, as_of))
+            }
             LeaderRequest::Join(request, outcome, done) => {
                 let joined = decide::join(&self.state, &request).map(|(joined, events)| {
                     self.record_for(&joined.host, events);

@@ -47,6 +47,9 @@ impl QueryContext {
             Subject::Goodput(query) => self.goodput(query)?,
             Subject::Statement(query) => self.statement(query)?,
             Subject::Periods(_) => self.closed_periods()?,
+            Subject::Suspects(query) => {
+                Answer { suspects: Some(self.suspects(query)?), ..self.heading() }
+            }
             Subject::Trial(spec) => self.trial(spec)?,
             Subject::Why(job) => self.why(JobId(job))?,
             Subject::Head(_) => Answer { head: Some(self.head()), ..self.heading() },

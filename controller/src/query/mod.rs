@@ -7,5 +7,6 @@ mod goodput;
 pub mod recall;
 pub mod selection;
 mod statement;
+mod suspects;
 pub mod texts;
 mod usage;

@@ -71,7 +71,7 @@ impl HistoryIndex {
 
     /// Visits what `take` makes of each key and value. The rows are read in chunks, so that the store is
     /// free while `visit` runs.
-    fn scan<T>(
+    pub(super) fn scan<T>(
         &self,
         first: &[u8],
         last: &[u8],

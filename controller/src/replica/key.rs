@@ -15,6 +15,7 @@ pub const BACKDATED: u8 = b'b';
 pub const CLOSING_BOOKS: u8 = b'c';
 pub const CLOSING_HEAD: u8 = b'd';
 pub const BY_END: u8 = b'e';
+pub const GPU_ERROR: u8 = b'G';
 pub const CREDIT: u8 = b'f';
 const BY_ID: u8 = b'i';
 const LANDMARK: u8 = b'k';

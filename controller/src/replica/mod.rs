@@ -5,6 +5,7 @@ mod attachment_index;
 pub(crate) mod checkpoint;
 mod codec;
 mod expiry;
+mod gpu_error_rows;
 mod history;
 mod job_row;
 mod key;

@@ -14,6 +14,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::attachment_entry::AttachmentIndexEntry;
+use super::gpu_error_rows::GpuErrorRows;
 use super::job_row::SpecCache;
 use super::period_rows::PeriodRows;
 use super::store::{HistoryStore, StoreRow};
@@ -60,6 +61,7 @@ pub struct PendingRows {
     pub replaced: OrdMap<u64, Arc<[u8]>>,
     pub replaced_bytes: usize,
     pub voids: OrdSet<u64>,
+    pub gpu_errors: GpuErrorRows,
     /// The erased attachments, by the log index of their erasure.
     pub erasures: OrdMap<u64, Arc<Vec<AttachmentName>>>,
     pub shredded: Option<u64>,
@@ -96,6 +98,7 @@ impl PendingRows {
     pub fn bytes(&self) -> usize {
         self.job_bytes
             + self.capacity_bytes
+            + self.gpu_errors.bytes()
             + self.replaced_bytes
             + self.attachments.len() * ATTACHMENT_ROW_BYTES
     }
@@ -159,6 +162,7 @@ impl PendingRows {
         }));
 
         rows.extend(self.periods.rows());
+        rows.extend(self.gpu_errors.rows());
         rows.extend(also);
         write(store, rows, Some(through))
     }
@@ -175,6 +179,7 @@ impl PendingRows {
         written.erasures.keys().for_each(|index| drop(self.erasures.remove(index)));
         written.remarks.keys().for_each(|key| drop(self.remarks.remove(key)));
         self.periods.forget(&written.periods);
+        self.gpu_errors.forget(&written.gpu_errors);
         forget_unchanged(&mut self.attachments, &written.attachments);
         forget_unchanged(&mut self.capacities, &written.capacities);
         self.capacity_bytes = self.capacities.values().map(|capacity| footprint(capacity)).sum();

@@ -133,6 +133,7 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
                 self.note_use(AttachmentName(replaced), now);
             }
         }
+        self.pending_rows.gpu_errors.note(now, index, batch);
         self.note_erasures(index, batch);
         self.note_remarks(batch);
         Ok(())

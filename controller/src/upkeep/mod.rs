@@ -4,6 +4,7 @@
 mod erasure;
 mod heads;
 mod periodic;
+mod suspects;
 mod tree;
 
 use std::sync::Arc;
@@ -50,6 +51,7 @@ impl<P: Platform> Controller<P> {
             never = self.shred().boxed() => never,
             never = self.expire().boxed() => never,
             never = self.hand_out_heads().boxed() => never,
+            never = self.watch_for_suspects().boxed() => never,
             never = self.grow_tree().boxed() => never,
             never = self.forget_moments().boxed() => never,
             never = self.rejoin() => never,

@@ -29,6 +29,7 @@ pub use cluster::gpu_errors::gpu_error;
 pub use cluster::hosts::{host_names, invitation_id, join, join_address, network, proof};
 pub use cluster::import::settle_import;
 pub use cluster::nodes::{drain_if_unfit, register, return_to_service, set_down_silent, thawed};
+pub use cluster::suspects;
 use cluster::{associations, configure, erase, format, hosts, import, nodes, reserve};
 pub use due::{due, review};
 pub use filter::JobMatcher;

@@ -151,6 +151,9 @@ impl<'a> EventTraits<'a> {
                 None => Self::of_cluster("gpu_error", EventAudience::NodeWatchers),
             }
             .leaves_schedule(),
+            Kind::SuspectsChanged(_) => {
+                Self::of_cluster("suspects_changed", EventAudience::NodeWatchers)
+            }
             Kind::NodeRemarked(_) => {
                 Self::of_cluster("node_remarked", EventAudience::NodeWatchers).leaves_schedule()
             }
@@ -363,6 +366,7 @@ impl<'a> OtherJobMention<'a> {
             | Kind::HostsInvited(_)
             | Kind::InvitationRevoked(_)
             | Kind::HostJoined(_)
+            | Kind::SuspectsChanged(_)
             | Kind::HostRevoked(_)
             | Kind::UsageImported(_)
             | Kind::PeriodClosed(_)

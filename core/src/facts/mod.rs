@@ -76,6 +76,8 @@ pub struct Facts {
     meters: UsageMeters,
     closed_periods: ClosedPeriods,
     nodes: OrdMap<String, NodeRecord>,
+    /// The nodes that the leader avoids or has drained for their failures.
+    suspects: OrdSet<String>,
     /// The nodes that return to service by themselves, by the time of that.
     resumptions: OrdSet<(Time, String)>,
     /// The pending and running jobs. A job that ends leaves for the history.
@@ -170,6 +172,10 @@ impl Facts {
 
     pub fn outage(&self, name: &str) -> Option<&Outage> {
         self.node(name)?.outage.as_ref()
+    }
+
+    pub fn suspects(&self) -> &OrdSet<String> {
+        &self.suspects
     }
 
     /// The next node that returns to service by itself, and when.

@@ -20,6 +20,8 @@ pub struct NodeRecord {
     pub instance_id: String,
     pub instance_type: String,
     pub power: NodePower,
+    /// When the node last came back from repair.
+    pub repaired: Option<Time>,
     pub gpu_errors: super::RecentGpuErrors,
 }
 

@@ -22,6 +22,7 @@ pub(crate) use dependency::status::{
     describe_dependency, is_by_task, is_never_satisfied, unmet_conditions,
 };
 pub use fit::arrange::Arrangement;
+pub use fit::avoid::avoided_nodes;
 pub(crate) use fit::cores::{CoreRules, CoreUse, socket_size};
 pub(crate) use fit::deal::{Hand, deal, largest};
 pub use fit::demand::{Deadline, GpuDemand, JobDemand, MemoryDemand, NodeNeed};

@@ -182,6 +182,7 @@ impl Permission {
             Hosts(query) if query.tokens => Self::Audit,
             Events(_) | Head(_) | Hosts(_) | Why(_) | CheckToken(_) => Self::ReadQueue,
             Checkpoint(_) | Receipt(_) => Self::ReadQueue,
+            Suspects(_) => Self::ReadQueue,
             IssueToken(_) => Self::MakeToken,
             Diagnostics(query) if query.reset => Self::Amend,
             Diagnostics(_) => Self::ReadQueue,

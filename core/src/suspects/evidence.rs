@@ -129,7 +129,9 @@ impl<'a> Evidence<'a> {
             JobState::Completed => step_code != 0 || CRASHES.contains(&step_signal),
             // A job that has lost a GPU often hangs.
             JobState::Timeout if !faults.is_empty() => true,
-            JobState::Requeued if end.stop.as_ref().is_none_or(|it| it.cause() == Cause::Finished) => {
+            JobState::Requeued
+                if end.stop.as_ref().is_none_or(|it| it.cause() == Cause::Finished) =>
+            {
                 end.outcome.as_ref().is_some_and(|it| (it.exit_code, it.signal) != (0, 0))
             }
             _ => return None,
@@ -203,7 +205,8 @@ impl<'a> Evidence<'a> {
     fn xids_of(&self, place: &Place) -> Vec<SuspectXid> {
         let counts = self.xids.get(&place.node).into_iter().flatten();
         let own = counts.filter(|((gpu, _), _)| place.gpu.is_none() || *gpu == place.gpu);
-        let mut xids = Vec::from_iter(own.map(|(&(gpu, xid), &count)| SuspectXid { gpu, xid, count }));
+        let mut xids =
+            Vec::from_iter(own.map(|(&(gpu, xid), &count)| SuspectXid { gpu, xid, count }));
         xids.sort_by_key(|it| Reverse((is_a_fault(it.xid), it.count)));
         xids.truncate(XIDS_SHOWN);
         xids

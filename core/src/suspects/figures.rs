@@ -55,7 +55,8 @@ pub fn figures<'a>(sample: &'a Sample, suspects: &[Finding]) -> BTreeMap<PlaceId
                     0 => f64::from(run.failure.is_some()),
                     trials => f64::from(elsewhere.failures) / f64::from(trials),
                 };
-                for place in run.counted_places().iter().filter(|it| starts.get(it) == Some(since)) {
+                for place in run.counted_places().iter().filter(|it| starts.get(it) == Some(since))
+                {
                     let figures = all.entry(*place).or_default();
                     figures.jobs += 1;
                     figures.expected_failures += rate;

@@ -190,6 +190,12 @@ impl WaitExplainer<'_> {
             barrier,
             Some(PartitionBarrier::Closed(_) | PartitionBarrier::Veto(_))
         ) || matches!(barrier, Some(PartitionBarrier::Obstacle(it)) if it != PartitionObstacle::Licenses);
+        let avoided = crate::index::avoided_nodes(&demand, partition, state);
+        if barrier.is_none() && !avoided.is_empty() {
+            let nodes = hostlist::fold(avoided.iter().map(|node| &state.layout().node(*node).name));
+            self.causes
+                .push(format!("As a wide job it keeps off {nodes}, where jobs fail too often."));
+        }
         let cause = match barrier {
             None if self.searches => return self.compete(partition, &demand, since),
             None => format!("{} It waits for its turn in the partition {name}.", needs(&demand)),

@@ -130,7 +130,7 @@ impl WorkloadRecorder {
                 self.workload.happened.resize(now, config);
             }
             Kind::Founded(_) | Kind::FormatRaised(_) | Kind::DirectoryEdited(_) => {}
-            Kind::NodeRegistered(_) | Kind::NodeChanged(_) => {}
+            Kind::NodeRegistered(_) | Kind::NodeChanged(_) | Kind::SuspectsChanged(_) => {}
             Kind::PartitionUpdated(_) | Kind::Reserved(_) | Kind::Unreserved(_) => {}
             _ => return,
         }

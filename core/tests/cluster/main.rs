@@ -10,6 +10,7 @@ mod power;
 mod rehearsal;
 mod scheduler;
 mod sessions;
+mod suspects;
 mod trust;
 mod undo;
 mod world;

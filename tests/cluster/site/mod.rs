@@ -22,5 +22,6 @@ pub mod power;
 pub mod priorities;
 pub mod programs;
 pub mod shadow;
+pub mod suspects;
 pub mod trust;
 pub mod undo;

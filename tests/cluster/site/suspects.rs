@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{Cluster, wait_for};
 
 crate::tests! {
-    RootAnd(&["curl"]): a_bad_node_is_listed_drained_and_forgiven,
+    Programs(&["curl"]): a_bad_node_is_listed_drained_and_forgiven,
 }
 
 fn a_bad_node_is_listed_drained_and_forgiven() {
@@ -22,8 +22,11 @@ fn a_bad_node_is_listed_drained_and_forgiven() {
     assert_eq!(row[..5], ["n2", "16", "16", "0.0", "2"], "{listed}");
     let json: Value = serde_json::from_str(&cluster.sh("muster suspects --json")).unwrap();
     assert_eq!((&json["node"], &json["failures"]), (&"n2".into(), &16.into()));
-    let of_copy = cluster.sh("muster backup copy >/dev/null; muster suspects --from copy --json");
-    assert_eq!(serde_json::from_str::<Value>(&of_copy).unwrap()["examples"], json["examples"]);
+    wait_for(json["examples"].clone(), || {
+        cluster.sh("rm -rf copy; cp -r \"$MUSTER_DIR/$(muster leader)/log\" copy");
+        let of_copy = cluster.sh("muster suspects --from copy --json");
+        serde_json::from_str::<Value>(&of_copy).unwrap_or_default()["examples"].clone()
+    });
     assert!(cluster.sh("muster suspects --since now+60").starts_with("No suspects"));
 
     let _web = cluster.daemon("muster web >address");
@@ -39,8 +42,12 @@ fn a_bad_node_is_listed_drained_and_forgiven() {
     assert!(touched.lines().nth(17).unwrap().starts_with(&format!("{running} ")), "{touched}");
     assert!(cluster.run("muster suspects --touched n9").err.contains("there is no node n9"));
 
-    cluster.sh("echo SuspectDrainLimit=1 SuspectInterval=1 >>slurm.conf; muster config apply slurm.conf");
-    wait_for("n2 Suspect: 16 of 16 jobs failed, 0.0 expected", || cluster.sh("sinfo -hR -o '%N %E'"));
+    cluster.sh(
+        "echo SuspectDrainLimit=1 SuspectInterval=1 >>slurm.conf; muster config apply slurm.conf",
+    );
+    wait_for("n2 Suspect: 16 of 16 jobs failed, 0.0 expected", || {
+        cluster.sh("sinfo -hR -o '%N %E'")
+    });
     cluster.sh("scontrol update NodeName=n2 State=RESUME; muster log verify --policy");
     assert_eq!(cluster.sh("muster suspects --json"), "");
 }

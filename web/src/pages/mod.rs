@@ -12,6 +12,7 @@ mod queue;
 mod sacct_table;
 mod schedule;
 mod schedule_lane;
+mod suspects;
 mod suspensions;
 mod verification;
 
@@ -37,6 +38,7 @@ pub async fn render(
         DashboardPage::Accounts => accounts::render(request).await,
         DashboardPage::Goodput => goodput::render(request).await,
         DashboardPage::Audit => audit::render(request, dashboard).await,
+        DashboardPage::Suspects => suspects::render(request).await,
         DashboardPage::Job => job::render(request).await,
     }
 }

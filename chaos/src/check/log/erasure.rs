@@ -28,6 +28,7 @@ impl LogModel {
             | Kind::FormatRaised(_)
             | Kind::Founded(_)
             | Kind::HostJoined(_)
+            | Kind::SuspectsChanged(_)
             | Kind::HostRevoked(_)
             | Kind::HostsInvited(_)
             | Kind::InvitationRevoked(_)

@@ -45,6 +45,7 @@ impl LogModel {
             | Kind::HostsInvited(_)
             | Kind::InvitationRevoked(_)
             | Kind::HostJoined(_)
+            | Kind::SuspectsChanged(_)
             | Kind::HostRevoked(_)
             | Kind::JobImported(_)
             | Kind::JobIdsTaken(_)
@@ -215,6 +216,14 @@ impl LogModel {
             }
             Kind::NodeRemarked(_) => {}
             Kind::GpuError(error) => self.add_gpu_error(error, origin)?,
+            Kind::SuspectsChanged(it) => {
+                require!(
+                    Authority,
+                    origin.is_none(),
+                    "{origin:?} makes suspects of {:?}",
+                    it.nodes
+                );
+            }
             Kind::NodesPowered(powered) => self.power_nodes(powered)?,
             Kind::ProgramDue(due) => self.add_program(due)?,
             Kind::ProgramEnded(ended) => self.end_program(ended)?,

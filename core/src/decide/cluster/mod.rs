@@ -11,4 +11,5 @@ pub(super) mod import;
 pub(super) mod nodes;
 pub(super) mod periods;
 pub(super) mod reserve;
+pub mod suspects;
 pub(super) mod usage;

@@ -6,6 +6,7 @@ pub(super) mod fields;
 mod imports;
 mod jobs;
 mod partitions;
+mod repairs;
 mod setup;
 mod shadow;
 mod steps;
@@ -99,12 +100,14 @@ impl Facts {
                 node.software.clone_from(&registered.software);
             }
             Kind::NodeChanged(changed) => {
+                self.note_repair(changed);
                 self.change_node(changed);
                 change = FactsChange::Outage(changed.node.clone());
             }
             Kind::GpuError(error) => {
                 self.nodes.entry(error.node.clone()).or_default().gpu_errors.add(self.now, error)
             }
+            Kind::SuspectsChanged(now) => self.suspects = now.nodes.iter().cloned().collect(),
             Kind::NodeRemarked(remarks) => {
                 let node = self.nodes.entry(remarks.node.clone()).or_default();
                 node.comment.clone_from(&remarks.comment);

@@ -49,6 +49,7 @@ pub fn classify(
         | Kind::FormatRaised(_)
         | Kind::HostsInvited(_)
         | Kind::HostJoined(_)
+        | Kind::SuspectsChanged(_)
         | Kind::HostRevoked(_)
         | Kind::InvitationRevoked(_)
         | Kind::JobImported(_)

@@ -131,6 +131,7 @@ impl NameFilter {
             Some(Kind::NodeRemarked(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::GpuError(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodesPowered(it)) => (None, &it.nodes[..]),
+            Some(Kind::SuspectsChanged(it)) => (None, &it.nodes[..]),
             Some(Kind::CrontabSet(it)) => (it.owner.as_ref(), &[][..]),
             Some(Kind::HostsInvited(it)) => (None, &it.hosts[..]),
             Some(Kind::HostJoined(it)) => (None, std::slice::from_ref(&it.host)),

@@ -93,6 +93,7 @@ pub fn replaced_by(facts: &Facts, event: &Kind) -> Option<Replaced> {
         | Kind::FormatRaised(_)
         | Kind::HostsInvited(_)
         | Kind::HostJoined(_)
+        | Kind::SuspectsChanged(_)
         | Kind::HostRevoked(_)
         | Kind::InvitationRevoked(_)
         | Kind::UsageImported(_)

@@ -148,6 +148,7 @@ pub fn records_after<E>(
         | Kind::HostsInvited(_)
         | Kind::InvitationRevoked(_)
         | Kind::HostJoined(_)
+        | Kind::SuspectsChanged(_)
         | Kind::HostRevoked(_)
         | Kind::UsageImported(_)
         | Kind::JobIdsTaken(_)

@@ -20,6 +20,8 @@ const SITE: &str = "Licenses=solver:2\nPriorityWeightFairshare=100\nPriorityWeig
 const TUNINGS: &[&str] = &[
     "",
     "PriorityWeightJobSize=500",
+    "SuspectAvoidWidth=2",
+    "SuspectAvoidWidth=1 SchedulerType=sched/builtin",
     "SchedulerType=sched/builtin",
     "PreemptType=preempt/partition_prio",
     "SchedulerParameters=bf_max_job_user=2,bf_window=5",
@@ -53,6 +55,7 @@ enum Step {
     Raise(Index),
     Wait(u64),
     ToggleSilence(usize),
+    Suspect(usize),
     Reserve,
     Plan,
 }
@@ -67,6 +70,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => any::<Index>().prop_map(Step::Raise),
         6 => select(&[1, 2, 4, 25, 90][..]).prop_map(Step::Wait),
         2 => (0..NODES.len()).prop_map(Step::ToggleSilence),
+        2 => (0..NODES.len()).prop_map(Step::Suspect),
         1 => Just(Step::Reserve),
         8 => Just(Step::Plan),
     ]
@@ -113,6 +117,11 @@ fn play(tuning: &str, steps: Vec<Step>) -> World {
                 world.review();
             }
             Step::ToggleSilence(node) => silent[node] = !silent[node] && !silent.contains(&true),
+            Step::Suspect(node) => {
+                let found = [Suspect { node: NODES[node].into(), ..Suspect::default() }];
+                let now = world.state.now();
+                world.apply(muster_core::decide::suspects::act_on(&world.state, &found, now))
+            }
             Step::Reserve if world.state.reservation("kept").is_none() => {
                 reserve(&mut world, "g2", ALICE)
             }

@@ -14,7 +14,8 @@ fn a_node_that_fails_two_users_jobs_is_named_with_the_evidence() {
     let [found] = &report.suspects[..] else { panic!("{report:?}") };
     assert_eq!((&*found.node, found.jobs, found.failures, found.users), ("n2", 12, 12, 2));
     assert_eq!((report.jobs, found.expected_failures), (48, 0.0));
-    let examples = Vec::from_iter(found.examples.iter().map(|it| format!("{} {}", it.job, it.user)));
+    let examples =
+        Vec::from_iter(found.examples.iter().map(|it| format!("{} {}", it.job, it.user)));
     assert_eq!(examples, ["46 u1001", "22 u1000", "42 u1001", "18 u1000", "38 u1001"]);
 }
 
@@ -90,7 +91,8 @@ fn crash(world: &mut World, node: &str) {
 
 #[test]
 fn one_crash_makes_no_suspect_and_many_name_the_node_that_was_lost() {
-    let mut world = World::with("NodeName=big CPUs=64 RealMemory=9000\nNodeName=m[1-8] CPUs=1 RealMemory=99");
+    let mut world =
+        World::with("NodeName=big CPUs=64 RealMemory=9000\nNodeName=m[1-8] CPUs=1 RealMemory=99");
     for uid in 2000..2012 {
         try_nodes(&mut world, &[uid], &[]);
         world.submit_as(uid, "w=big no-requeue J=last");

@@ -51,6 +51,7 @@ pub const TABLE: KeyTable<Config> = KeyTable {
         super::programs::KEYS,
         super::launch::KEYS,
         super::scheduler::KEYS,
+        super::suspects::KEYS,
         super::trust::KEYS,
     ],
     unbuilt: UNBUILT,

@@ -24,6 +24,7 @@ mod priority;
 pub mod programs;
 mod scheduler;
 pub mod slurmdbd;
+mod suspects;
 pub mod topology;
 pub mod trust;
 pub mod unbuilt;

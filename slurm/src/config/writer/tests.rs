@@ -34,6 +34,7 @@ PriorityWeightQOS=6 PreemptType=preempt/qos PreemptMode=CANCEL DisableRootJobs=y
 PrivateData=jobs,usage,users,reservations,events ReconfigFlags=KeepPartInfo,KeepPartState
 MailProg=/bin/mail MailDomain=example.org SubmitFilter=/bin/filter HeadProgram=/bin/head
 Witnesses=https://a.example.org/w,http://[::1]:6830 WitnessInterval=3
+SuspectAvoidWidth=8 SuspectDrainLimit=2 SuspectInterval=30
 ScriptRetention=90-0 CertificateLifetime=2-0 JobAcctGatherFrequency=task=9 MusterUserStorage=2G
 Prolog=first Prolog="/etc/two words/*" Epilog=/etc/a\#b Epilog=/etc/c\\d PrologEpilogTimeout=30
 TaskProlog=/bin/a TaskEpilog=/bin/b HealthCheckProgram=/bin/c HealthCheckInterval=60 HealthCheckNodeState=IDLE
@@ -83,7 +84,7 @@ const CLOUD: &str = "NodeName=c[1-4] State=CLOUD Features=spot
 NodeSet=cheap Feature=spot
 MaxNodeCount=9 MusterLoginNodes=ALL ResumeProgram=/bin/a SuspendProgram=/bin/b ResumeFailProgram=/bin/c
 RebootProgram=/bin/d ResumeRate=5 SuspendRate=6 ResumeTimeout=7 SuspendTimeout=8 SuspendTime=9
-SuspendExcNodes=c[1-2]:1,c3 SuspendExcParts=kept SuspendExcStates=DOWN
+SuspendExcNodes=c[1-2]:1,c3 SuspendExcParts=kept SuspendExcStates=DOWN SuspectDrainLimit=5%
 SlurmctldParameters=idle_on_node_suspend,reboot_from_controller,node_reg_mem_percent=90
 PartitionName=kept Nodes=ALL
 PartitionName=spot Nodes=cheap SuspendTime=1 ResumeTimeout=2 SuspendTimeout=3 PowerDownOnIdle=YES";
