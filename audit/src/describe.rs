@@ -12,7 +12,7 @@ use muster_proto::v1::node_power::Wish;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{
     Dependency, Hold, JobSpec, JobState, LoggedEvent, Outage, Outcome, Share, Stop, TaskRange,
-    UnitId, User, erased, memory, outcome,
+    UnitId, User, erased, expedite_lapsed, memory, outcome,
 };
 use muster_slurm::changes;
 pub(crate) use muster_slurm::changes::job::limit;
@@ -279,6 +279,20 @@ fn what(logged: &LoggedEvent, zone: &TimeZone) -> String {
                 it.frozen_ms / 1000
             )
         }
+        Kind::JobShrunk(it) => {
+            let left = it.left.unwrap_or_default().nodes;
+            format!(
+                "{job} loses {}, and runs on with {left} of its nodes",
+                hostlist::fold(&it.nodes)
+            )
+        }
+        Kind::JobExpedited(it) if it.kept_nodes.is_empty() => format!("{job} is first in line"),
+        Kind::JobExpedited(it) => format!(
+            "{job} is first in line, and keeps {} until {}",
+            hostlist::fold(&it.kept_nodes),
+            time(it.kept_until_ms)
+        ),
+        Kind::ExpediteLapsed(it) => format!("{job} {}", lapse(it.cause())),
         Kind::JobWarned(_) => format!("{job} is warned of its time limit"),
         Kind::JobSuspended(it) => {
             format!("{job} is {}", if it.suspended { "suspended" } else { "resumed" })
@@ -500,6 +514,17 @@ pub(crate) fn cause(stop: &Stop) -> String {
         Cause::DependencyFailed => "its dependency could never be met".into(),
         Cause::Deadline => "it could no longer finish by its deadline".into(),
         Cause::Superseded | Cause::Unspecified => "no cause is known".into(),
+    }
+}
+
+fn lapse(cause: expedite_lapsed::Cause) -> &'static str {
+    use expedite_lapsed::Cause::*;
+    match cause {
+        KeepTime => "keeps its nodes no longer: their time is up",
+        Barred => "keeps its nodes no longer: it waits for more than nodes",
+        Held => "is no longer expedited: it is held",
+        Changed => "is no longer expedited: it asks for more or other resources",
+        Outranked => "is no longer expedited: a job that may preempt it waits",
     }
 }
 

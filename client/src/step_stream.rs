@@ -42,7 +42,7 @@ pub struct StepStream<E> {
     pub urgent: mpsc::UnboundedReceiver<Kind>,
     pub output: mpsc::Sender<Kind>,
     pub events: mpsc::Sender<E>,
-    /// Whether the controllers say that the step has ended.
+    /// Whether the controllers say that the step has ended, or has lost this node.
     pub over: watch::Receiver<bool>,
 }
 

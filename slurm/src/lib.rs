@@ -25,6 +25,7 @@ pub mod private_texts;
 pub mod recurrence;
 pub mod refusal;
 pub mod shape;
+pub mod shrink;
 pub mod syntax;
 pub mod tasks;
 pub mod tres;

@@ -22,6 +22,12 @@ pub fn has_script(spec: &JobSpec) -> bool {
     spec.kind() == Kind::Batch && spec.component.is_none_or(|component| component.offset == 0)
 }
 
+/// Whether the job's work may go on elsewhere if a node is given up. Its part there must then freeze when
+/// the node's lease runs out.
+pub fn may_move(spec: &JobSpec) -> bool {
+    spec.requeue() || spec.no_kill
+}
+
 /// How often the job with this id had been requeued before the attempt with this number.
 pub fn restarts(spec: &JobSpec, job: u64, attempt: u32) -> u32 {
     let is_own = [0, job].contains(&spec.undone_part);

@@ -53,6 +53,7 @@ fn main() -> std::process::ExitCode {
         jobs::steps_login::TESTS,
         jobs::steps_mpi::TESTS,
         jobs::steps_terminal::TESTS,
+        jobs::survival::TESTS,
         jobs::topology::TESTS,
         jobs::variables::TESTS,
         web::TESTS,

@@ -33,10 +33,6 @@ impl ConformanceCase {
     }
 
     /// Returns the part of the case's name before the first dash.
-    pub fn area(&self) -> &str {
-        self.name.split('-').next().unwrap()
-    }
-
     pub fn script(&self) -> String {
         fs::read_to_string(&self.path).unwrap()
     }

@@ -26,8 +26,6 @@ const FOLDERS: [(&str, &str); 3] = [
     ("lua", include_str!("lua/cluster.conf")),
     ("threads", include_str!("threads/cluster.conf")),
 ];
-/// The areas whose features are not built. Their cases run only if `CONFORMANCE_WAITING` is set.
-const WAITING: [&str; 1] = ["survive"];
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
@@ -39,10 +37,7 @@ fn main() -> ExitCode {
 }
 
 fn trials(folder: &str, conf: &'static str) -> Vec<Trial> {
-    let mut cases = ConformanceCase::all(Path::new(HERE), folder);
-    if std::env::var_os("CONFORMANCE_WAITING").is_none() {
-        cases.retain(|case| !WAITING.contains(&case.area()));
-    }
+    let cases = ConformanceCase::all(Path::new(HERE), folder);
     let idle = Arc::new(Mutex::new(Vec::new()));
     let trials = cases.into_iter().map(|case| {
         let lacks = |tool: &&str| case.script().contains(tool) && !is_installed(tool);

@@ -30,6 +30,10 @@ pub fn facts(leaf: &LeafLines, zone: &TimeZone) -> Vec<(&'static str, String)> {
     let suspended_s = number("suspended-ms").filter(|ms| *ms > 0).map(|ms| ms / 1000);
     let earlier = |key| number(key).map(i128::from);
     let earlier = usage(earlier("earlier-cpu-s"), earlier("earlier-billing-millionths-s"));
+    let when_used = match leaf.text("lost-nodes") {
+        Some(_) => ", before it last lost a node",
+        None => ", in earlier attempts",
+    };
     let as_of = text("entry").zip(time("time-ms")).map(|(entry, time)| format!("#{entry} {time}"));
     let facts = [
         ("job", Some(job_name(leaf))),
@@ -49,11 +53,12 @@ pub fn facts(leaf: &LeafLines, zone: &TimeZone) -> Vec<(&'static str, String)> {
         ("suspended", suspended_s.map(duration::padded)),
         ("time limit", leaf.number("limit-minutes").map(limit)),
         ("nodes", leaf.text("node-list").map(nodes)),
+        ("nodes lost", text("lost-nodes")),
         ("resources", resources(leaf)),
         ("billing", leaf.number("billing-millionths").map(decimal)),
         ("usage factor", leaf.number("usage-factor-millionths").map(decimal)),
         ("used", usage(used("cpus"), used("billing-millionths"))),
-        ("used before", earlier.map(|usage| usage + ", in earlier attempts")),
+        ("used before", earlier.map(|usage| usage + when_used)),
         ("as of", as_of),
     ];
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()

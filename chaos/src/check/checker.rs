@@ -214,7 +214,7 @@ impl ClusterChecker {
     ) -> Option<(Share, Option<&Payload>)> {
         let logged_job = self.audit.jobs.get(&unit.job)?;
         let attempt = logged_job.attempts.get(unit.attempt as usize).filter(|it| {
-            it.setup.is_none() && is_described(it.allocation.as_ref(), node, launch)
+            it.setup.is_none() && it.allocations().any(|it| is_described(Some(it), node, launch))
         })?;
         let (shares, name, end) = match unit.step {
             Some(id) => {
@@ -226,10 +226,10 @@ impl ClusterChecker {
                 )
             }
             None => {
-                let runs_script = logged_job.runs_script() && attempt.nodes().next() == Some(node);
+                let runs_script = logged_job.runs_script() && attempt.host() == Some(node);
                 let end = attempt.parts.get(node).or(attempt.outcome().filter(|_| runs_script));
                 (
-                    &attempt.allocation.as_ref()?.shares,
+                    &attempt.allocations().next()?.shares,
                     runs_script.then(|| logged_job.submission()),
                     end,
                 )
@@ -337,7 +337,7 @@ impl ClusterChecker {
                 require!(HealthyNodes, self.absent.contains(node), "{node} is marked down");
                 let is_promised = |job| {
                     let spec = &self.audit.jobs[&job].spec;
-                    spec.kind() == job_spec::Kind::Batch && spec.requeue()
+                    spec.kind() == job_spec::Kind::Batch && spec.requeue() || spec.no_kill
                 };
                 self.overlap.given_up(node, self.audit.config.node_timeout_s, is_promised)?;
             }
@@ -356,6 +356,14 @@ impl ClusterChecker {
                     ended.outcome.as_ref(),
                     origin,
                 )?;
+            }
+            Kind::JobShrunk(shrunk) => {
+                let id = shrunk.attempt.unwrap_or_default();
+                let unit = UnitId { job: id.job, attempt: id.attempt, step: None };
+                let lost = Outcome { kind: Ending::Lost.into(), ..Outcome::default() };
+                for node in &shrunk.nodes {
+                    self.check_part(unit, node, Some(&lost), origin)?;
+                }
             }
             Kind::MailHandled(handled) => {
                 let mail = mail_heading(&self.audit.mail_queue.due[&handled.serial]);
@@ -398,6 +406,8 @@ impl ClusterChecker {
             | Kind::JobStarted(_)
             | Kind::JobSuspended(_)
             | Kind::JobThawed(_)
+            | Kind::JobExpedited(_)
+            | Kind::ExpediteLapsed(_)
             | Kind::JobUpdated(_)
             | Kind::JobWarned(_)
             | Kind::MailDue(_)
@@ -429,8 +439,11 @@ impl ClusterChecker {
     ) -> RuleResult {
         let run = self.runs.get(&key(unit, node));
         let real = run.and_then(|run| run.outcome.as_ref());
+        let attempt = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize];
         let is_true = match (logged.map(Outcome::kind), origin) {
             (None | Some(Ending::NotStarted), _) => run.is_none(),
+            // A step's part is lost with its job's.
+            (Some(Ending::Lost), _) if unit.step.is_some() && attempt.has_lost(node) => true,
             (Some(Ending::Lost), Some(Origin::Node(_))) => {
                 let has_none = real.is_none_or(|real| real.kind() == Ending::Lost);
                 run.is_none_or(|run| !run.has_processes && (has_none || run.is_erased))
@@ -474,8 +487,12 @@ impl ClusterChecker {
         let logged = ended.outcome.as_ref();
         let has_finished =
             ended.stop.as_ref().is_none_or(|stop| stop.cause() == stop::Cause::Finished);
-        let host = told.nodes().next().unwrap_or_default();
+        let host = told.host().unwrap_or_default();
         match (logged_job.runs_script(), told.parts.get(host)) {
+            (true, _) if told.has_lost(host) => {
+                let state = ended.state();
+                require!(TrueExit, state != JobState::Completed, "{job}.{attempt} lost its script");
+            }
             (true, None) => {
                 self.check_part(UnitId { job, attempt, step: None }, host, logged, origin)?
             }

@@ -293,7 +293,8 @@ impl PendingQuery {
                 let throughout =
                     before > (number, 0) && attempt.end.is_none() && !attempt.was_suspended();
                 let at_all = before < (number, stage(JobState::Completed));
-                for share in attempt.allocation.iter().flat_map(|allocation| &allocation.shares) {
+                for share in attempt.allocations().take(1).flat_map(|first| &first.shares) {
+                    let throughout = throughout && !attempt.has_lost(&share.node);
                     for (sums, counts) in [(&mut least, throughout), (&mut most, at_all)] {
                         let sum: &mut [usize; 2] = sums.entry(&share.node).or_default();
                         if counts {
@@ -426,7 +427,8 @@ fn check_view(checker: &ClusterChecker, view: &JobView, is_brief: bool) -> RuleR
             && (!view.credited || logged.is_credited)
             && view.owner.as_ref() == Some(&logged_job.owner)
             && stage(view.state()) <= stage(logged.state())
-            && (stage(view.state()) == 0 || view.allocation == logged.allocation)
+            && (stage(view.state()) == 0
+                || view.allocation.as_ref() == logged.allocations().nth(view.losses.len()))
             && has_ended == (stage(view.state()) == stage(JobState::Completed))
             && (!has_ended || view.state() == logged.state())
             && view

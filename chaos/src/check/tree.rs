@@ -65,15 +65,16 @@ pub fn check_receipt(
     let logged = logged_job.and_then(|logged_job| logged_job.attempts.get(attempt));
     let agrees = logged_job.zip(logged).is_some_and(|(logged_job, logged)| {
         let cpu_seconds = number("cpus").unwrap_or(0) * number("elapsed-s").unwrap_or(0);
-        let has_its_end =
-            logged.state().as_str_name() == state && logged.cpu_seconds() == cpu_seconds;
         let earlier: u64 = logged_job.attempts[..attempt].iter().map(|it| it.cpu_seconds()).sum();
+        let shown_earlier = number("earlier-cpu-s").unwrap_or(earlier);
+        let has_its_end = logged.state().as_str_name() == state
+            && earlier + logged.cpu_seconds() == shown_earlier + cpu_seconds;
         let is_one_task = number("task-count") == Some(1);
         let task = number("tasks").filter(|_| is_one_task);
         number("job") == Some(job)
             && number("uid") == Some(logged_job.owner.uid.into())
             && (number("end-ms").is_none() || has_its_end)
-            && number("earlier-cpu-s").is_none_or(|shown| shown == earlier)
+            && (shown_earlier == earlier || number("lost-nodes").is_some())
             && task.is_none_or(|task| logged_job.tasks.iter().eq([&(task as u32)]))
     });
     require!(Reads, agrees, "a receipt has {leaf:?}, and the log has {logged:?}");

@@ -112,7 +112,7 @@ pub const BUGS: &[Bug] = &[
     Bug {
         name: "job-ends-before-its-steps",
         file: "core/src/decide/jobs/ending.rs",
-        find: "steps_left == 0",
+        find: "steps_ended == whole.run.steps.len()",
         replacement: "true",
     },
     Bug {

@@ -224,6 +224,8 @@ impl Sim {
         seen("seen: jobs with idle GPUs", |it| it.stop.as_ref().is_some_and(|it| it.idle_s > 0));
         seen("seen: credits", |it| it.is_credited);
         seen("seen: revived jobs", |it| it.is_revived);
+        seen("seen: jobs that outlived a node", |it| !it.losses.is_empty());
+        seen("seen: expedited jobs", |it| it.expedited.is_some());
         seen("seen: undone cancellations", |it| it.was_undone);
         seen("seen: missed deadlines", |it| it.state() == JobState::Deadline);
         seen("seen: jobs with shards", |it| it.shares().any(|share| share.shared_gpu.is_some()));

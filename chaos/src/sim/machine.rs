@@ -9,8 +9,9 @@ use muster_agent::node::RecoveredSpool;
 use muster_agent::node::lease::Lease;
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{Launch, Outcome, Signal, Terms, job_spec};
+use muster_proto::v1::{JobSpec, Launch, Outcome, Signal, Terms, job_spec};
 use muster_raft::SimulatedProcess;
+use muster_slurm::shape::may_move;
 use muster_slurm::units::{Time, Unit};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
@@ -258,9 +259,9 @@ impl Sim {
     /// the checker is told.
     fn lease_left(&self, node: usize, launch: &Launch) -> Duration {
         let id = launch.unit.unwrap_or_default();
-        let batch = launch.spec.as_ref().filter(|spec| spec.kind() == job_spec::Kind::Batch);
-        let end = batch.and_then(|spec| {
-            lock(&self.machines[node]).lease.freezes_at(Unit::from(id).attempt.job, spec.requeue())
+        let is_leased = |spec: &&JobSpec| spec.kind() == job_spec::Kind::Batch || spec.no_kill;
+        let end = launch.spec.as_ref().filter(is_leased).and_then(|spec| {
+            lock(&self.machines[node]).lease.freezes_at(Unit::from(id).attempt.job, may_move(spec))
         });
         let left = end.map_or(Duration::MAX, |end| end.saturating_sub(self.uptime()));
         let has_changed = self.checker().frozen(NODES[node], id, left.is_zero());

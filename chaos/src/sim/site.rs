@@ -50,7 +50,7 @@ const TUNINGS: [&str; 6] = [
     FairShareDampeningFactor=2
     CreditNodeFailures=YES
     CompleteWait=1",
-    "SchedulerParameters=bf_min_age_reserve=5,bf_min_prio_reserve=300,bf_max_job_start=1,assoc_limit_stop
+    "SchedulerParameters=bf_min_age_reserve=5,bf_min_prio_reserve=300,bf_max_job_start=1,assoc_limit_stop,expedite_keep_time=2
     PriorityFlags=DEPTH_OBLIVIOUS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING
     PriorityWeightJobSize=500
     CreditNodeFailures=YES

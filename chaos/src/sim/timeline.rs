@@ -97,6 +97,11 @@ pub fn describe(event: &Kind) -> String {
         Kind::JobSuspended(it) => format!("{} is resumed", name(it.attempt)),
         Kind::JobThawed(it) => format!("{} was frozen for {} ms", name(it.attempt), it.frozen_ms),
         Kind::GpuError(it) => format!("a GPU of {} has Xid {}", it.node, it.xid),
+        Kind::JobShrunk(it) => format!("{} outlives {}", name(it.attempt), it.nodes.join(",")),
+        Kind::JobExpedited(it) => {
+            format!("{} is expedited, and keeps {:?}", name(it.attempt), it.kept_nodes)
+        }
+        Kind::ExpediteLapsed(it) => format!("{} lapses for {:?}", name(it.attempt), it.cause()),
         Kind::JobWarned(attempt) => format!("{} is warned", name(Some(*attempt))),
         Kind::JobPreempted(it) => format!("{} is to make way for job {}", name(it.attempt), it.by),
         Kind::DirectoryEdited(edits) => format!("{} edits of the directory", edits.edits.len()),

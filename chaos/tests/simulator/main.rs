@@ -7,6 +7,7 @@ mod fairness;
 mod jobs;
 mod sharing;
 mod stage;
+mod survival;
 mod undo;
 
 use muster_chaos::planted::{self, BUGS};
@@ -28,6 +29,8 @@ fn a_few_hundred_seeds_pass_and_every_fault_fires() {
         "freezes",
         "thaws",
         "revived jobs",
+        "jobs that outlived a node",
+        "expedited jobs",
         "undos",
         "undone cancellations",
         "missed deadlines",

@@ -8,9 +8,9 @@ use muster_slurm::job_options::{CommandSideOption, OptionInput, layout, parse};
 use muster_slurm::refusal;
 use muster_slurm::syntax::{hostlist, number, without_prefix};
 
-use super::JobRequest;
 use super::value::{each_once, host_file, hosts, option_input, refuse};
-use crate::options::OptionValue;
+use super::{JobRequest, OptionOrigin};
+use crate::options::{OptionValue, switches_on};
 
 pub fn apply(
     hook: CommandSideOption,
@@ -51,12 +51,24 @@ pub fn apply(
             request.layout.extra_node_levels = value.text().split(':').count();
         }
         CommandSideOption::TresPerTask => set_tres_per_task(request, value)?,
-        CommandSideOption::NoKill => {
-            request.layout.outlives_nodes =
-                !["off", "no"].contains(&&*value.text().to_ascii_lowercase());
-        }
+        CommandSideOption::Requeue => set_requeue(request, argument)?,
         CommandSideOption::ExcludedNodes => request.resources.excluded_nodes = hosts(value)?,
     }
+    Ok(())
+}
+
+/// Slurm's release notes spell the value `expedite`, and its manual `expedited`. Any other value of
+/// `SBATCH_REQUEUE` is read as that of a flag.
+fn set_requeue(request: &mut JobRequest, value: OptionInput) -> Result<(), Exit> {
+    let expedite = ["expedite", "expedited"].contains(&&*value.text().to_ascii_lowercase());
+    match request.origin {
+        _ if expedite || value.os().is_empty() => {}
+        OptionOrigin::Variable if switches_on(value.os()) => {}
+        OptionOrigin::Variable => return Ok(()),
+        _ => return Err(refuse(value.invalid("give it no value, or expedite"))),
+    }
+    request.spec.requeue = Some(true);
+    request.spec.expedite = expedite;
     Ok(())
 }
 

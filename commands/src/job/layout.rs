@@ -20,8 +20,6 @@ pub struct LayoutNotes {
     pub has_binding: bool,
     /// How many levels `--extra-node-info` gave.
     pub extra_node_levels: usize,
-    /// `--no-kill`.
-    pub(super) outlives_nodes: bool,
     /// The hosts of `--nodelist` or `--nodefile`, in their order and with their repeats.
     pub(super) listed_hosts: String,
 }
@@ -118,13 +116,6 @@ impl JobRequest {
             return Err(Exit::error(
                 "Too few processes for the requested {plane,node} distribution",
             ));
-        }
-        let job_gpus = shape::gpus_per(asked, gpu_request::Per::Job).map(|gpus| gpus.count);
-        let most_nodes = asked.max_nodes.or(asked.tasks).or(job_gpus).unwrap_or(1);
-        if self.layout.outlives_nodes && most_nodes > 1 {
-            let exit =
-                Exit::error("--no-kill is not supported for a job that may have several nodes");
-            return Err(exit.and_advice("a job that loses a node is requeued or ended"));
         }
         Ok(())
     }

@@ -149,7 +149,7 @@ impl<'a> JobRecords<'a> {
             "requeue" => spec.requeue(),
             "required_nodes" => text(job.required_nodes()),
             "required_switches" => resources.switches.map_or(0, |it| it.count),
-            "resize_time" => time(None),
+            "resize_time" => time(job.resize_ms()),
             "restart_cnt" => job.restarts(),
             "resv_name" => &*spec.reservation,
             "scheduled_nodes" => text(job.planned_nodes()),

@@ -149,7 +149,7 @@ impl<S> CommandSyntax<S> {
 
 /// Whether a variable turns on an option that has no argument. As in Slurm, the value must be
 /// empty, `yes`, or a number other than 0.
-fn switches_on(text: &OsStr) -> bool {
+pub(crate) fn switches_on(text: &OsStr) -> bool {
     let number = text.to_str().and_then(|text| text.parse::<i64>().ok());
     text.is_empty() || text.eq_ignore_ascii_case("yes") || number.is_some_and(|number| number != 0)
 }

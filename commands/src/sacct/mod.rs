@@ -57,7 +57,8 @@ fn run(args: &[OsString]) -> Result<(), Exit> {
     let caller = users::current_uid();
     let answer = report.history(&mut client, caller)?;
     if let Some(text) = settings.text {
-        return report.jobs(&answer).try_for_each(|job| print_text(&mut client, job.view.id, text));
+        let mut jobs = report.jobs(&answer).filter(|job| !job.view.is_later_record);
+        return jobs.try_for_each(|job| print_text(&mut client, job.view.id, text));
     }
     if answer.jobs.iter().any(|job| job.imported)
         && !report.columns.has("Flags")
@@ -175,7 +176,12 @@ impl<'a> SacctReport<'a> {
 
     fn history(&self, client: &mut BlockingClient, caller: u32) -> Result<Answer, Exit> {
         let query = self.settings.selection.query(self.window, caller);
-        queries::load(client, CALL, Subject::History(query))
+        let mut answer = queries::load(client, CALL, Subject::History(query))?;
+        if answer.jobs.iter().any(|job| !job.losses.is_empty()) {
+            let records = |job| self.settings.selection.records(job, self.window);
+            answer.jobs = answer.jobs.into_iter().flat_map(records).collect();
+        }
+        Ok(answer)
     }
 
     fn details(

@@ -1,13 +1,15 @@
 //! Which jobs `sacct` shows: the query that it sends, and the few filters that it applies itself.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use jiff::ZonedDateTime;
 use muster_client::console::Exit;
-use muster_proto::v1::{HistoryQuery, JobFilter, JobState};
+use muster_proto::v1::{HistoryQuery, JobFilter, JobState, JobView};
+use muster_slurm::shrink;
 use muster_slurm::syntax::moment::Direction;
-use muster_slurm::syntax::{constraint, moment};
+use muster_slurm::syntax::{constraint, hostlist, moment};
 use muster_slurm::units::Time;
 
 use crate::accounting::row::state_of;
@@ -117,6 +119,25 @@ impl SacctSelection {
             excerpt: None,
             without_curves: true,
         }
+    }
+
+    /// The records of a job that has outlived nodes, oldest first, as far as they are within the
+    /// window and on the nodes that were asked for. Any other job is its own record.
+    pub fn records(&self, job: JobView, window: SacctTimeWindow) -> Vec<JobView> {
+        if job.losses.is_empty() {
+            return vec![job];
+        }
+        let nodes = BTreeSet::from_iter(hostlist::expand(&self.filter.nodes).unwrap_or_default());
+        let is_wanted = |record: &Cow<JobView>| {
+            let mut shares = record.allocation.iter().flat_map(|allocation| &allocation.shares);
+            window.until_ms.is_none_or(|until_ms| record.submit_ms <= until_ms)
+                && record.end_ms.is_none_or(|end_ms| window.since_ms <= Some(end_ms))
+                && (nodes.is_empty() || shares.any(|share| nodes.contains(&share.node)))
+        };
+        let mut records =
+            Vec::from_iter(shrink::records(&job).filter(is_wanted).map(Cow::into_owned));
+        records.reverse();
+        records
     }
 
     /// Whether the row of this step is asked for. `None` stands for the job's own row.

@@ -12,6 +12,7 @@ use muster_client::console::Exit;
 use muster_client::{ClusterConnection, console};
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::{JobState, JobView};
+use muster_slurm::shrink::lost_nodes;
 use muster_slurm::units::JobId;
 use nix::unistd::{Uid, User};
 
@@ -167,6 +168,7 @@ impl CommandMonitor {
         signals: &mut CaughtSignals,
     ) -> view::JobExitCode {
         let HeldAllocation { job, mut watch } = allocation;
+        let mut nodes_lost = 0;
         loop {
             tokio::select! {
                 signal = signals.next() => match signal {
@@ -183,6 +185,10 @@ impl CommandMonitor {
                 },
                 seen = watch.next(), if !self.revoked => {
                     let seen = seen.unwrap_or_default();
+                    for node in lost_nodes(&seen.losses).skip(nodes_lost) {
+                        console::notice(NAME, format_args!("error: Node failure on {node}"));
+                        nodes_lost += 1;
+                    }
                     if !matches!(seen.state(), JobState::Running | JobState::Suspended) {
                         self.revoke(job.id, &seen, &child);
                     }

@@ -180,6 +180,32 @@ fn sampling_and_the_oom_rule_reach_the_specification() {
 }
 
 #[test]
+fn the_options_that_outlive_a_node_are_read_as_in_slurm() {
+    let no_kill =
+        |variables: &[(&str, &str)], line| spec("", variables, line).ok().map(|spec| spec.no_kill);
+    let lines = ["-k -N2", "--no-kill=set", "-k -koff", "--no-kill=No", "--no-kill=0"];
+    assert_eq!(
+        lines.map(|line| no_kill(&[], line)),
+        [Some(true), Some(true), Some(false), Some(false), None]
+    );
+    assert_eq!(no_kill(&[("SBATCH_NO_KILL", "")], ""), Some(true));
+    assert_eq!(no_kill(&[("SBATCH_NO_KILL", "")], "--no-kill=off"), Some(false));
+    assert_eq!(no_kill(&[("SLURM_NO_KILL", "")], ""), Some(false));
+
+    let requeue = |variables: &[(&str, &str)], line| {
+        spec("", variables, line).ok().map(|it| (it.requeue, it.expedite))
+    };
+    assert_eq!(requeue(&[], "--requeue job.sh"), Some((Some(true), false)));
+    assert_eq!(requeue(&[], "--requeue=expedite"), Some((Some(true), true)));
+    assert_eq!(requeue(&[], "--requeue=expedited --requeue"), Some((Some(true), false)));
+    assert_eq!(requeue(&[], "--requeue=expedite --no-requeue"), Some((Some(false), false)));
+    assert_eq!(requeue(&[], "--requeue=soon"), None);
+    assert_eq!(requeue(&[("SBATCH_REQUEUE", "1")], ""), Some((Some(true), false)));
+    assert_eq!(requeue(&[("SBATCH_REQUEUE", "0")], ""), Some((None, false)));
+    assert_eq!(requeue(&[("SBATCH_REQUEUE", "expedite")], ""), Some((Some(true), true)));
+}
+
+#[test]
 fn later_components_keep_what_concerns_the_whole_job() {
     let header = "#SBATCH -n1 -c2 -p a -t9 --mem=5\n#SBATCH hetjob\n#SBATCH -n2";
     let SbatchSettings { earlier_components, job, .. } =

@@ -85,6 +85,9 @@ pub fn node<'a>(
         record.line(instance);
     }
     record.optional("ReservationName", &view.reservation);
+    if let Some(until_ms) = view.kept_until_ms {
+        pairs!(record, "KeptFor" => "ExpeditedRequeue", "KeptUntil" => CellValue::time(until_ms));
+    }
     record
 }
 

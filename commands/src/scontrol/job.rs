@@ -115,6 +115,9 @@ fn times<'a>(
         "SubmitTime" => CellValue::time(job.view.submit_ms),
         "EligibleTime" => time(job.view.eligible_ms));
     pairs!(record, "AccrueTime" => time(job.view.accrue_ms));
+    if let Some(resize_ms) = job.resize_ms() {
+        pairs!(record, "ResizeTime" => CellValue::time(resize_ms));
+    }
     pairs!(record,
         "StartTime" => time(job.expected_start_ms()), "EndTime" => time(job.expected_end_ms()),
         "Deadline" => options.take("Deadline").or(NA));
@@ -152,6 +155,10 @@ fn placement<'a>(
     match job.planned_nodes() {
         planned if planned == BLANK => pairs!(record, "NodeList" => job.nodes()),
         planned => pairs!(record, "NodeList" => job.nodes(), "SchedNodeList" => planned),
+    }
+    if let Some(kept) = job.view.expedited.as_ref().filter(|it| !it.kept_nodes.is_empty()) {
+        let until = CellValue::time(kept.kept_until_ms);
+        pairs!(record, "KeptNodeList" => &kept.kept_nodes, "KeptUntil" => until);
     }
     record.optional("BatchHost", job.batch_host());
     let any = |count: Option<u32>| count.map_or("*".into(), |count| count.to_string());

@@ -143,7 +143,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("Reboot", "REBOOT", |_| ZERO),
     named("ReqSwitch", "REQ_SWITCH", |j| j.resources.switches.map_or(0, |it| it.count).into()),
     named("Requeue", "REQUEUE", |j| j.spec.requeue().into()),
-    named("ResizeTime", "RESIZE_TIME", |_| NA),
+    named("ResizeTime", "RESIZE_TIME", |job| CellValue::time_or(job.resize_ms(), "N/A")),
     named("RestartCnt", "RESTART_COUNT", |j| j.restarts().into()),
     named("SiblingsActive", "ACTIVE_SIBLINGS", |_| NOT_FEDERATED),
     named("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", |_| NOT_FEDERATED),

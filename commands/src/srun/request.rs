@@ -143,6 +143,7 @@ impl ParsedComponent {
                 name: spec.name.clone(),
                 time_limit_minutes: job_id.and(spec.time_limit_minutes),
                 tasks: Some(tasks),
+                no_kill: spec.no_kill,
                 ..StepSpec::default()
             }),
             payload: Some(Payload { script, environment: Some(environment), invocation }),

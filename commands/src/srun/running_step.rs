@@ -1,5 +1,6 @@
 //! What `srun` does about signals, failed tasks and PMI while its step runs.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -80,6 +81,8 @@ pub struct StepMonitor {
     /// Whether a signal or a closed pipe asked for the end.
     user_ended: bool,
     said_aborted: bool,
+    /// The lost nodes that have been named.
+    said_lost: BTreeSet<String>,
     /// The exit code for the reason that `srun` ended the step. It overrides the tasks' own exit
     /// codes.
     forced_result: Option<JobExitCode>,
@@ -105,6 +108,7 @@ impl StepMonitor {
             cancellations: JoinSet::new(),
             user_ended: false,
             said_aborted: false,
+            said_lost: BTreeSet::new(),
             forced_result: None,
         }
     }
@@ -149,6 +153,7 @@ impl StepMonitor {
             on_success();
         }
         signals.unless_terminated(self.step_io.wait_until_logged()).await;
+        self.name_lost_nodes();
         let StepConnection { step, layout, .. } = &self.step_io;
         let result = self.exits.result(step);
         let abnormal_end = self.exits.abnormal_end(step, layout);
@@ -196,6 +201,7 @@ impl StepMonitor {
     }
 
     fn step_changed(&mut self, step: &StepView) {
+        self.name_lost_nodes();
         let from_outside = step.stop.as_ref().filter(|_| self.cancel_mode.is_none());
         if from_outside.is_some_and(|stop| stop.cause() != stop::Cause::Finished) {
             self.say_aborted();
@@ -329,6 +335,14 @@ impl StepMonitor {
         let failures = self.exits.failures(&self.step_io.layout);
         if self.forced_result.is_none() {
             self.step_io.say(failures);
+        }
+    }
+
+    fn name_lost_nodes(&mut self) {
+        for node in self.step_io.step.lost_nodes.clone() {
+            if self.said_lost.insert(node.clone()) {
+                self.step_io.say(Exit::error(format_args!("Node failure on {node}")));
+            }
         }
     }
 

@@ -88,8 +88,15 @@ impl TaskExits {
 
     /// The step's exit code. As in Slurm, a signal outranks any exit status. If some task's end was
     /// not seen, the step's record counts too, and the result is a failure unless the step
-    /// completed.
+    /// completed. The loss of a node gives 1.
     pub fn result(&self, step: &StepView) -> JobExitCode {
+        let is_stopped_for_loss =
+            step.stop.as_ref().is_some_and(|it| it.cause() == stop::Cause::NodeLost);
+        if step.state() == JobState::NodeFail
+            && (is_stopped_for_loss || !step.lost_nodes.is_empty())
+        {
+            return JobExitCode::FAILURE;
+        }
         let recorded = step.outcome.as_ref().filter(|_| !self.is_complete(step));
         let seen = self.ends.values().map(|end| (end.out_of_memory, end.signal, end.exit_code));
         let all = seen.chain(
@@ -112,6 +119,7 @@ impl TaskExits {
         let id = layout.id();
         match (lost, detail) {
             (Some(stop), _) => Exit::error(format_args!("Node failure on {}", stop.node)),
+            _ if !step.lost_nodes.is_empty() => Exit::default(),
             _ if self.is_complete(step) && all_ran => Exit::default(),
             (_, Some(detail)) => Exit::error(format_args!("StepId={id} failed: {detail}")),
             _ if self.is_complete(step)

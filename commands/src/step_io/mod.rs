@@ -10,6 +10,7 @@ mod lines;
 
 mod output;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::time::Duration;
@@ -124,8 +125,12 @@ impl StepConnection {
         let mut components = Vec::new();
         let mut overs = Vec::new();
         for (index, WatchedStep { watch, layout, step }) in watched.into_iter().enumerate() {
-            let (is_over, over) = watch::channel(false);
-            overs.push((layout.unit, over));
+            let mut is_over = Vec::new();
+            for node in &layout.nodes {
+                let (sender, over) = watch::channel(false);
+                is_over.push((node.name.clone(), sender));
+                overs.push(over);
+            }
             components.push(step.clone());
             spawn_local(follow(
                 watch,
@@ -135,6 +140,7 @@ impl StepConnection {
                 reports.clone(),
             ));
         }
+        let mut overs = overs.into_iter();
         let client = fastrand::u64(1..);
         let mut node_streams = JoinSet::new();
         let mut urgent = Vec::new();
@@ -144,9 +150,7 @@ impl StepConnection {
             for node in nodes {
                 let target =
                     Some(Target { node: node.name.clone(), unit: Some(node.unit), uid: 0 });
-                let Some((_, over)) = overs.iter().find(|(unit, _)| *unit == node.unit) else {
-                    continue;
-                };
+                let Some(over) = overs.next() else { continue };
                 let (urgent_sender, urgent_items) = mpsc::unbounded_channel();
                 let (reader, input) = mpsc::channel(1);
                 urgent.push(urgent_sender);
@@ -161,7 +165,7 @@ impl StepConnection {
                         urgent: urgent_items,
                         output: output.clone(),
                         events: reports.clone(),
-                        over: over.clone(),
+                        over,
                     }
                     .run(),
                 );
@@ -269,23 +273,26 @@ fn as_one(components: &[StepView]) -> StepView {
     whole.stop = stops.min_by_key(|stop| stop.cause() == stop::Cause::Finished);
     let tasks = components.iter().flat_map(|step| step.allocated).map(|totals| totals.tasks);
     whole.allocated.get_or_insert_default().tasks = tasks.sum();
+    whole.lost_nodes = components.iter().flat_map(|step| step.lost_nodes.clone()).collect();
     whole
 }
 
 /// Reports the step's changes. The task goes on after the step's end, since its watch may also be
-/// keeping the job alive.
+/// keeping the job alive. `is_over` tells the stream of each node that the step has ended or has lost the
+/// node.
 async fn follow(
     mut watch: JobWatch,
     (index, attempt): (usize, u32),
     mut known: StepView,
-    is_over: watch::Sender<bool>,
+    is_over: Vec<(String, watch::Sender<bool>)>,
     events: mpsc::Sender<StepEvent>,
 ) {
     loop {
-        is_over.send_if_modified(|over| {
-            let now = known.state() != JobState::Running;
-            std::mem::replace(over, now) != now
-        });
+        let lost = BTreeSet::from_iter(&known.lost_nodes);
+        for (node, is_over) in &is_over {
+            let now = known.state() != JobState::Running || lost.contains(node);
+            is_over.send_if_modified(|over| std::mem::replace(over, now) != now);
+        }
         let job = watch.next().await.ok().filter(|job| job.attempt == attempt);
         let is_lost = job.is_none();
         let step = job.and_then(|JobView { mut steps, stop, .. }| {
@@ -300,7 +307,10 @@ async fn follow(
             events.send(StepEvent::Step(index, known.clone().into())).await.ok();
         } else if is_lost {
             // `is_over` must outlive the streams that read it.
-            return is_over.closed().await;
+            for (_, is_over) in &is_over {
+                is_over.closed().await;
+            }
+            return;
         }
     }
 }

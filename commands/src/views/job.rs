@@ -195,10 +195,26 @@ impl<'a> DisplayedJob<'a> {
 
     /// The node on which the job's script runs.
     pub(crate) fn batch_host(&self) -> Option<&'a str> {
-        self.shares().first().map(|share| share.node.as_str())
+        self.batch_share().map(|share| share.node.as_str())
     }
 
+    /// The share of the node that runs the script, or that ran it until the job lost the node.
+    pub(crate) fn batch_share(&self) -> Option<&'a Share> {
+        let lost = muster_slurm::shrink::lost_host(&self.view.losses);
+        lost.map(|(_, share)| share).or(self.shares().first())
+    }
+
+    /// When the job last outlived a node.
+    pub(crate) fn resize_ms(&self) -> Option<i64> {
+        self.view.losses.last().map(|loss| loss.at_ms)
+    }
+
+    /// As in Slurm, a job that has outlived a node counts as having asked for what is left.
     pub fn requested(&self) -> DisplayedTres {
+        let has_shrunk = self.resize_ms().is_some() && self.state() != JobState::Resizing;
+        if has_shrunk || self.view.is_later_record {
+            return self.allocated();
+        }
         let totals = self.view.requested.unwrap_or_default();
         let tres =
             DisplayedTres::from(totals).with(GRES, &self.resources.counted, totals.nodes.into());

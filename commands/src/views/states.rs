@@ -37,7 +37,7 @@ pub(crate) static NAMES: &[JobStateName] = &[
     name("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),
     name("COMPLETING", "CG", Some(JobState::Completing)),
     name("CONFIGURING", "CF", Some(JobState::Configuring)),
-    name("RESIZING", "RS", None),
+    name("RESIZING", "RS", Some(JobState::Resizing)),
     name("RESV_DEL_HOLD", "RD", None),
     REQUEUED,
     name("REQUEUE_FED", "RF", None),

@@ -4,6 +4,7 @@ use std::fmt;
 
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
 use muster_slurm::shape::has_script;
+use muster_slurm::shrink::lost_host;
 use muster_slurm::syntax::{hostlist, ports};
 
 use super::job::{DisplayedJob, JobExitCode, seconds_between, share_tres};
@@ -42,7 +43,8 @@ pub struct DisplayedStep<'a> {
 impl<'a> DisplayedStep<'a> {
     /// Lists the job's steps, starting with the batch script once that has a node.
     pub fn all(job: DisplayedJob<'a>) -> impl Iterator<Item = Self> {
-        let script = (has_script(job.spec) && job.batch_host().is_some()).then_some(None);
+        let has_its_script = has_script(job.spec) && !job.view.is_later_record;
+        let script = (has_its_script && job.batch_host().is_some()).then_some(None);
         let views = script.into_iter().chain(job.view.steps.iter().map(Some));
         views.map(move |view| Self { job, view })
     }
@@ -103,7 +105,7 @@ impl<'a> DisplayedStep<'a> {
     pub fn tres(&self) -> DisplayedTres {
         match self.view {
             Some(view) => view.allocated.unwrap_or_default().into(),
-            None => self.job.shares().iter().take(1).map(share_tres).sum(),
+            None => self.job.batch_share().into_iter().map(share_tres).sum(),
         }
     }
 
@@ -127,7 +129,13 @@ impl<'a> DisplayedStep<'a> {
     }
 
     pub fn end_ms(&self) -> Option<i64> {
-        self.view.map_or(self.job.view.end_ms, |view| view.end_ms)
+        self.view.map_or(self.script_lost_ms().or(self.job.view.end_ms), |view| view.end_ms)
+    }
+
+    /// When the script was lost with its node, if this is the script and the job ran on.
+    fn script_lost_ms(&self) -> Option<i64> {
+        let (loss, _) = lost_host(&self.job.view.losses).filter(|_| self.view.is_none())?;
+        Some(loss.at_ms)
     }
 
     pub fn suspended_ms(&self) -> i64 {
@@ -146,6 +154,8 @@ impl<'a> DisplayedStep<'a> {
         let job = &self.job;
         match (self.view, job.exit_code()) {
             (Some(view), _) => view.state(),
+            _ if self.script_lost_ms().is_some() => JobState::Cancelled,
+            _ if job.state() == JobState::Resizing => JobState::Resizing,
             _ if !job.has_ended() => JobState::Running,
             _ if job.state() == JobState::OutOfMemory => JobState::OutOfMemory,
             (_, None | Some(JobExitCode { signal: 1.., .. })) => JobState::Cancelled,
@@ -164,7 +174,8 @@ impl<'a> DisplayedStep<'a> {
     }
 
     fn outcome(&self) -> Option<&'a Outcome> {
-        self.view.map_or(&self.job.view.outcome, |view| &view.outcome).as_ref()
+        let outcome = self.view.map_or(&self.job.view.outcome, |view| &view.outcome);
+        outcome.as_ref().filter(|_| self.script_lost_ms().is_none())
     }
 
     /// Gives `None` if the step was lost.

@@ -9,6 +9,7 @@ use muster_core::view::report::{
 };
 use muster_core::view::{StepSelection, TimeWindow, add_remarks, report};
 use muster_proto::v1::{Answer, UsageQuery, UsageView};
+use muster_slurm::shrink;
 use muster_slurm::units::{JobId, Time};
 use muster_slurm::usage::{Amounts, CPU, Period, add};
 
@@ -37,9 +38,18 @@ impl QueryContext {
             if has_remarks && job.end_ms.is_some() {
                 add_remarks(job, self.history.remarks_on(JobId(job.id), self.state.remarks())?);
             }
-            reserved.count(job, period, self.now);
-            occurrences.count(job, period, self.now);
-            report::count(&mut totals, self.state.directory(), job, query, period, self.now);
+            for record in shrink::records(job) {
+                reserved.count(&record, period, self.now);
+                occurrences.count(&record, period, self.now);
+                report::count(
+                    &mut totals,
+                    self.state.directory(),
+                    &record,
+                    query,
+                    period,
+                    self.now,
+                );
+            }
             Ok(())
         })?;
         let mut allocated = Amounts::new();

@@ -8,6 +8,7 @@ use super::cluster::reserve::upkeep;
 use super::cluster::usage::decay;
 use super::jobs::budget::stop_over_budget;
 use super::jobs::control::{stop_for, stop_job};
+use super::jobs::expedite;
 use super::jobs::setup::end_unlaunched;
 use super::outage::node_changed;
 use crate::index::{JobAlarm, reserved};
@@ -41,6 +42,7 @@ pub fn due(state: &State) -> Vec<Kind> {
         JobAlarm::Milestone(milestone) => vec![crate::decide::mail::pass(job, milestone)],
         JobAlarm::Unreserved => vec![upkeep::leave(job)],
         JobAlarm::Unlaunched => end_unlaunched(state, job),
+        JobAlarm::Lapse(cause) => vec![expedite::lapsed(job, cause)],
         JobAlarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         JobAlarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);
@@ -51,6 +53,6 @@ pub fn due(state: &State) -> Vec<Kind> {
 }
 
 /// The checks that no event prompts. Every few seconds, apply the events of each in turn.
-pub fn review() -> [fn(&State) -> Vec<Kind>; 4] {
-    [stop_over_budget, accrual::grant_places, upkeep::purge, upkeep::renew_nodes]
+pub fn review() -> [fn(&State) -> Vec<Kind>; 5] {
+    [stop_over_budget, accrual::grant_places, upkeep::purge, upkeep::renew_nodes, expedite::review]
 }

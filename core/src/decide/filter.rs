@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use muster_proto::v1::{Component, JobFilter, JobState, Refusal, Tasks};
+use muster_proto::v1::{Component, JobFilter, JobState, Refusal, Share, Tasks};
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::limits::{ARRAY_SIZE, FILTER_ENTRIES};
 use muster_slurm::refusal::{Code, refuse, refuse_with};
+use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::hostlist;
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Uid};
@@ -72,11 +73,19 @@ impl JobMatcher {
     }
 
     pub fn matches(&self, job: &Job) -> bool {
-        allows(&self.states, [&job.state()]) && self.matches_in_any_state(job)
+        let shares = job.run().into_iter().flat_map(|run| &run.allocation.shares);
+        allows(&self.states, [&job.state()]) && self.matches_on(job, shares)
     }
 
-    pub fn matches_in_any_state(&self, job: &Job) -> bool {
-        let nodes = job.run().into_iter().flat_map(|run| &run.allocation.shares);
+    /// Whether the job matches in any state, and with the nodes that it has lost.
+    pub fn has_matched(&self, job: &Job) -> bool {
+        let shares = job.run().into_iter().flat_map(|run| {
+            run.allocation.shares.iter().chain(run.losses.iter().flat_map(|it| lost_shares(it)))
+        });
+        self.matches_on(job, shares)
+    }
+
+    fn matches_on<'a>(&self, job: &Job, nodes: impl Iterator<Item = &'a Share>) -> bool {
         charge(Work::Glance, 2);
         (self.names_whole(job) || self.named_tasks(job).next().is_some())
             && allows(&self.uids, [&job.uid()])

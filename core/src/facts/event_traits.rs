@@ -221,6 +221,15 @@ impl<'a> EventTraits<'a> {
                 .orders(OrderScope::of_attempt(it.attempt)),
             Kind::JobThawed(it) => Self::of_job("job_thawed", EventSubject::Run(it.attempt))
                 .orders(OrderScope::of_attempt(it.attempt)),
+            Kind::JobShrunk(it) => Self::of_job("job_shrunk", EventSubject::Run(it.attempt))
+                .changes_capacity()
+                .orders(OrderScope::Nodes(&it.nodes)),
+            Kind::JobExpedited(it) => {
+                Self::of_job("job_expedited", EventSubject::Job(job_of(it.attempt)))
+            }
+            Kind::ExpediteLapsed(it) => {
+                Self::of_job("expedite_lapsed", EventSubject::Job(job_of(it.attempt)))
+            }
             Kind::JobPreempted(it) => Self::of_job("job_preempted", EventSubject::Run(it.attempt)),
             Kind::JobWarned(it) => {
                 Self::of_job("job_warned", EventSubject::Run(Some(*it))).leaves_schedule()
@@ -396,6 +405,9 @@ impl<'a> OtherJobMention<'a> {
             | Kind::TasksSplit(_)
             | Kind::JobSuspended(_)
             | Kind::JobThawed(_)
+            | Kind::JobShrunk(_)
+            | Kind::JobExpedited(_)
+            | Kind::ExpediteLapsed(_)
             | Kind::JobWarned(_)
             | Kind::Undone(_)
             | Kind::JobAgeRestored(_)

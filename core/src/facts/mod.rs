@@ -9,6 +9,7 @@ mod attachments;
 mod change;
 mod crontab;
 pub mod event_traits;
+mod expedited;
 mod format;
 mod gpu_errors;
 mod hosts;
@@ -29,6 +30,7 @@ pub(crate) use apply::fields::need;
 use attachments::AttachmentBytes;
 pub use change::FactsChange;
 pub use crontab::CrontabRecord;
+pub use expedited::{ExpeditedJob, ExpeditedJobs};
 pub use format::{FORMAT_VERSION, software};
 pub use gpu_errors::RecentGpuErrors;
 pub use hosts::{HostRegistry, Invitation};
@@ -97,6 +99,7 @@ pub struct Facts {
     reservation_uses: OrdMap<String, Time>,
     /// Since when each pending job under a limit on accruing jobs has gained priority by its age.
     accruing: OrdMap<JobId, Time>,
+    expedited: ExpeditedJobs,
     /// The lowest and the highest id that are taken.
     issued: Option<(JobId, JobId)>,
     owner_keys: OrdMap<Uid, AttachmentName>,
@@ -185,6 +188,10 @@ impl Facts {
 
     pub fn accruing(&self) -> &OrdMap<JobId, Time> {
         &self.accruing
+    }
+
+    pub fn expedited(&self) -> &ExpeditedJobs {
+        &self.expedited
     }
 
     pub fn last_use_of(&self, reservation: &str) -> Option<Time> {

@@ -21,6 +21,7 @@ use crate::state::State;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
     is_unreserved: bool,
+    is_expedited: Reverse<bool>,
     preempts: Reverse<usize>,
     tier: Reverse<u32>,
     pub score: Reverse<i64>,
@@ -57,6 +58,7 @@ impl Waiting {
         let listed = spec.partitions.iter().position(|name| *name == partition.config.name);
         let turn = Turn {
             is_unreserved: spec.reservation.is_empty(),
+            is_expedited: Reverse(state.expedited().get(job.id()).is_some()),
             preempts: Reverse(preemption_rank(state, spec)),
             tier: Reverse(partition.config.priority_tier),
             score: Reverse(priorities.score(state, spec, &group.demand, partition, since)),

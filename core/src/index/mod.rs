@@ -26,6 +26,7 @@ pub use fit::avoid::avoided_nodes;
 pub(crate) use fit::cores::{CoreRules, CoreUse, socket_size};
 pub(crate) use fit::deal::{Hand, deal, largest};
 pub use fit::demand::{Deadline, GpuDemand, JobDemand, MemoryDemand, NodeNeed};
+pub use fit::kept::kept_until;
 pub use fit::obstacle::{PartitionObstacle, obstacle};
 pub(crate) use fit::offer::NodeOffer;
 pub use fit::offer::NodePortion;

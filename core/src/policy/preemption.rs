@@ -22,30 +22,40 @@ pub fn terms(
     partition: &Partition,
     victim: &Job,
 ) -> Option<PreemptionTerms> {
+    (state.config().preempt_type() != PreemptType::None).then_some(())?;
+    let run = victim.running()?;
+    let theirs = state.layout().find_partition(&run.allocation.partition)?;
+    let terms = terms_by_rank(state, (qos, partition), (&victim.spec.qos, theirs))?;
+    let exempt_s = state.directory().qos.get(&victim.spec.qos).and_then(|it| it.preempt_exempt_s);
+    (state.now().since(run.started).as_secs() >= exempt_s.unwrap_or(0).into())
+        .then_some(PreemptionTerms { requeue: terms.requeue && victim.spec.requeue(), ..terms })
+}
+
+/// As [`terms`], but only by the QOS and the partition of each of the two jobs.
+pub fn terms_by_rank(
+    state: &State,
+    (qos, partition): (&str, &Partition),
+    (their_qos, their_partition): (&str, &Partition),
+) -> Option<PreemptionTerms> {
     let config = state.config();
     let all = &state.directory().qos;
     let (mode, grace_s) = match config.preempt_type() {
         PreemptType::None => return None,
         PreemptType::Partition => {
-            let theirs =
-                &state.layout().find_partition(&victim.running()?.allocation.partition)?.config;
+            let theirs = &their_partition.config;
             (theirs.priority_tier < partition.config.priority_tier)
                 .then(|| (theirs.preempt_mode(), theirs.grace_s))?
         }
         PreemptType::Qos => {
-            let theirs = all.get(&victim.spec.qos)?;
+            let theirs = all.get(their_qos)?;
             all.get(qos)?
                 .preempt
                 .contains(&theirs.name)
                 .then(|| (theirs.preempt_mode(), theirs.grace_s))?
         }
     };
-    let exempt_s = all.get(&victim.spec.qos).and_then(|theirs| theirs.preempt_exempt_s);
-    if state.now().since(victim.running()?.started).as_secs() < exempt_s.unwrap_or(0).into() {
-        return None;
-    }
     let mode = if mode == PreemptMode::Cluster { config.preempt_mode() } else { mode };
-    let requeue = mode != PreemptMode::Cancel && victim.spec.requeue();
+    let requeue = mode != PreemptMode::Cancel;
     (mode != PreemptMode::Off)
         .then_some(PreemptionTerms { requeue, grace: Duration::from_secs(grace_s.into()) })
 }

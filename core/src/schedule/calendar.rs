@@ -11,7 +11,7 @@ use super::budget::{PlanBudget, PlanWork};
 use super::together::{Component, in_some_order};
 use crate::index::{
     JobDemand, NodeOffer, NodePortion, NodePosition, NodeSharing, Partition, ResourceAmounts,
-    candidates, is_open, place, reserved, within_reach,
+    candidates, is_open, kept_until, place, reserved, within_reach,
 };
 use crate::policy::overrun::expected_end;
 use crate::state::State;
@@ -207,8 +207,8 @@ impl<'a> BackfillCalendar<'a> {
         }
     }
 
-    /// The earliest slot at or after `from`. Room only grows where a claim or a reservation ends,
-    /// so only those times are tried. A node's offer only shrinks between its own such times, so
+    /// The earliest slot at or after `from`. Room only grows where a claim, a reservation or the
+    /// keeping of a node ends, so only those times are tried. A node's offer only shrinks between its own such times, so
     /// the offers last seen tell which times are worth a full try.
     pub fn earliest(
         &self,
@@ -224,7 +224,8 @@ impl<'a> BackfillCalendar<'a> {
         let mut openings = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             let reserved = self.state.claims_on(*node).map(|it| Time(it.end_ms));
-            openings.extend(self.nodes[node.0].ends().chain(reserved).map(|at| (at, Some(index))));
+            let ends = self.nodes[node.0].ends().chain(kept_until(self.state, demand, *node));
+            openings.extend(ends.chain(reserved).map(|at| (at, Some(index))));
         }
         if !demand.licenses.counts.is_empty() {
             let reserved = self.state.reservations().map(|it| Time(it.end_ms));
@@ -297,8 +298,9 @@ impl<'a> BackfillCalendar<'a> {
             let last_end =
                 self.nodes.iter().chain([&self.licenses]).flat_map(|it| it.ends().last()).max();
             let reserved = self.state.reservations().map(|reservation| Time(reservation.end_ms));
+            let kept = self.state.expedited().iter().map(|(_, it)| it.kept_until);
             self.work.count(PlanWork::Filter, self.nodes.len());
-            from = later.filter(|_| Some(from) < reserved.chain(last_end).max())?;
+            from = later.filter(|_| Some(from) < reserved.chain(kept).chain(last_end).max())?;
         }
         None
     }

@@ -37,6 +37,7 @@ pub use permit::{PolicyVeto, StartPermit};
 pub use plan::{Forecasts, Plan, TrialPlans};
 pub use standing::StandingPlan;
 pub use start::has_licenses;
+pub(crate) use start::starts_jobs;
 pub use step::place_step;
 pub use together::crowd_each_other;
 

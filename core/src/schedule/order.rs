@@ -14,6 +14,8 @@ use crate::state::State;
 pub struct SchedulingOrder {
     /// Jobs in a reservation go first, since no other job can use their nodes.
     is_unreserved: bool,
+    /// Next come the jobs that were expedited after the loss of a node.
+    is_unexpedited: bool,
     precedence: Reverse<(usize, u32, i64)>,
     age: (JobId, JobId),
     /// The partition's position in the job's list of partitions.
@@ -48,6 +50,7 @@ impl GroupRank {
         let score = score + super::planted::favour(job);
         Some(SchedulingOrder {
             is_unreserved: spec.reservation.is_empty(),
+            is_unexpedited: group.demand.expedited.is_none(),
             precedence: Reverse((
                 preemption_rank(state, spec),
                 partition.config.priority_tier,

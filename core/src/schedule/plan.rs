@@ -74,8 +74,8 @@ impl Plan {
             let partition = &state.layout().partitions()[*partition];
             let (variant, time_limit) = shape?;
             JobVariant::all(state, job).contains(&variant).then_some(())?;
-            let demand =
-                JobDemand { time_limit, ..variant.demand(&job.spec, &partition.config, state) };
+            let demand = variant.demand(&job.spec, &partition.config, state).of_job(state, job);
+            let demand = JobDemand { time_limit, ..demand };
             let job = &*variant.job(job);
             is_permitted(state, &ready, job, &demand, partition, portions).then_some(())?;
             if has_room(state, job, &demand, partition, portions) {

@@ -594,7 +594,7 @@ impl<'a> BackfillPlanner<'a> {
         let partitions =
             job.partitions().iter().filter_map(|name| state.layout().find_partition(name));
         let bookings = partitions.filter(|it| starts_jobs(it)).filter_map(|partition| {
-            let demand = JobDemand::new(&job.spec, &partition.config, state);
+            let demand = JobDemand::new(&job.spec, &partition.config, state).of_job(state, job);
             let is_barred = obstacle(&demand, partition, state).is_some()
                 || StartPermit::new(state, job, &demand, partition, state.tres_in_use()).is_err();
             let sharing = NodeSharing::new(job, Some(partition));

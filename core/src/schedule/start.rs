@@ -17,7 +17,7 @@ use crate::policy::billing::JobBill;
 use crate::policy::{priority, sizing};
 use crate::state::State;
 
-pub(super) fn starts_jobs(partition: &Partition) -> bool {
+pub(crate) fn starts_jobs(partition: &Partition) -> bool {
     matches!(partition.config.state(), PartitionState::Up | PartitionState::Drain)
 }
 

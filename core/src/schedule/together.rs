@@ -36,7 +36,9 @@ pub(super) fn ready_components<'a>(
 ) -> Option<Vec<Component<'a>>> {
     let components = first.component_ids().map(|id| {
         let job = state.job(id).filter(|job| job.is_pending() && state.eligibility(job).is_ok())?;
-        let mut demands = demands(state, &job.spec);
+        let demands = demands(state, &job.spec).into_iter();
+        let mut demands =
+            Vec::from_iter(demands.map(|(it, demand)| (it, demand.of_job(state, job))));
         demands.retain(|(it, demand)| {
             starts_jobs(it)
                 && obstacle(demand, it, state).is_none()
@@ -133,7 +135,7 @@ pub(super) fn start_together(
     for Placement { job, partition, portions } in placements {
         let job = state.job(*job).filter(|job| job.is_pending())?;
         let partition = &state.layout().partitions()[*partition];
-        let demand = JobDemand::new(&job.spec, &partition.config, state);
+        let demand = JobDemand::new(&job.spec, &partition.config, state).of_job(state, job);
         let may_start = is_permitted(&trial, ready, job, &demand, partition, portions)
             && has_room(&trial, job, &demand, partition, portions);
         let events = may_start

@@ -1,5 +1,5 @@
-//! The leases that the leader grants. A node freezes its requeueable jobs when its lease runs out,
-//! which is before the leader can give the node up and run them elsewhere.
+//! The leases that the leader grants. When its lease runs out, a node freezes the jobs that may be
+//! requeued or may outlive it. That is before the leader can give the node up and run them elsewhere.
 
 use std::iter::Take;
 use std::ops::Range;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use muster_proto::v1::LeaseGrant;
 use muster_proto::v1::job_spec::Kind as JobKind;
 use muster_proto::v1::lease_grant::Peer;
+use muster_slurm::shape::may_move;
 
 use crate::state::State;
 
@@ -44,14 +45,15 @@ pub fn grant(
     // take its jobs.
     let mut names = state.config().nodes.iter().map(|other| &*other.name);
     let has_others = names.any(|other| other != node && !is_old(state, other));
-    let batch_jobs = state.jobs_on(node).filter(|job| job.spec.kind() == JobKind::Batch);
+    let jobs =
+        state.jobs_on(node).filter(|job| job.spec.kind() == JobKind::Batch || job.spec.no_kill);
     LeaseGrant {
         uptime_ms,
         timeout_s: timeout_s(state),
         // Together with the node itself, this is a majority of the sample.
         witnesses_needed: witnesses.len().div_ceil(2).max(has_others.into()) as u32,
         witnesses,
-        requeue: batch_jobs.map(|job| (job.id().0, job.spec.requeue())).collect(),
+        requeue: jobs.map(|job| (job.id().0, may_move(&job.spec))).collect(),
     }
 }
 

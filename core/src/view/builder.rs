@@ -4,10 +4,11 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use muster_proto::v1::{
-    Counted, Forecast, Hold, JobRemarks, JobSpec, JobState, JobView, NodeView, PartitionConfig,
-    PriorityView,
+    Counted, ExpediteView, Forecast, Hold, JobRemarks, JobSpec, JobState, JobView, NodeView,
+    PartitionConfig, PriorityView,
 };
 use muster_slurm::brief::brief;
+use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{StepId, Time};
 
 use super::reason::{PendingReasons, ViewCache};
@@ -79,8 +80,10 @@ impl<'a> ViewBuilder<'a> {
         let recorded_priority = job.recorded_priority();
         let settled = recorded_priority.map(|recorded| job.spec.priority.unwrap_or(recorded));
         let recalculated = job.running().and_then(|_| self.priorities(job).pop());
+        let expedited = state.expedited().get(job.id()).filter(|_| job.is_pending());
         let priority =
             recalculated.map(|it| it.priority).or(settled).or(score.map(priority::shown));
+        let priority = expedited.map(|_| u32::MAX).or(priority);
         let short = match self.is_brief {
             true => Some(JobSpec { name: job.labels.name().into(), ..brief(&job.spec) }),
             false => self.reasons.cache.lists.shorten(job).map(|it| job.labels.added_to(it)),
@@ -104,6 +107,12 @@ impl<'a> ViewBuilder<'a> {
             end_ms: end.map(|end| end.at.0),
             requested: Some(demand.totals()),
             allocation: run.map(|run| (*run.allocation).clone()),
+            losses: run.iter().flat_map(|run| &run.losses).map(|loss| (**loss).clone()).collect(),
+            is_later_record: false,
+            expedited: expedited.map(|it| ExpediteView {
+                kept_nodes: hostlist::fold(it.kept_nodes.iter()),
+                kept_until_ms: it.kept_until.0,
+            }),
             stop: end.map_or(run.and_then(|run| run.progress.stop.clone()), |end| end.stop.clone()),
             outcome: end.and_then(|end| end.outcome.clone()),
             requeued: end.is_some_and(|end| end.requeued),
@@ -228,6 +237,7 @@ impl<'a> ViewBuilder<'a> {
                 .planned_nodes
                 .get_or_init(|| self.soft_state.planned_nodes(self.state))
                 .contains(&index),
+            kept_until_ms: self.state.expedited().kept_until(&config.name).map(|until| until.0),
             last_busy_ms: match usage.jobs().next() {
                 Some(_) => self.now.0,
                 None => self.state.last_busy(index).0,

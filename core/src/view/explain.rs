@@ -80,6 +80,7 @@ impl ViewBuilder<'_> {
             ahead: Vec::new(),
             in_the_way: BTreeSet::new(),
         };
+        explainer.expedited();
         let blocked = blocked(self.state, job.uid(), &job.spec);
         let is_never_satisfied = blocked.is_some();
         blocked.into_iter().for_each(|blocked| explainer.never(&blocked));
@@ -106,6 +107,16 @@ impl ViewBuilder<'_> {
 }
 
 impl WaitExplainer<'_> {
+    fn expedited(&mut self) {
+        let Some(expedited) = self.viewer.state.expedited().get(self.job.id()) else { return };
+        self.causes.push("It lost a node, and is first in line (--requeue=expedite).".into());
+        if !expedited.kept_nodes.is_empty() {
+            let nodes = hostlist::fold(expedited.kept_nodes.iter());
+            let left = self.until(expedited.kept_until);
+            self.causes.push(format!("It keeps {nodes} from other jobs for {left} more."));
+        }
+    }
+
     fn never(&mut self, blocked: &[BlockedPartition]) {
         self.is_barred = true;
         self.causes.push(NEVER.into());
@@ -184,7 +195,7 @@ impl WaitExplainer<'_> {
         let state = self.viewer.state;
         let job = self.job;
         let name = &partition.config.name;
-        let demand = JobDemand::new(&job.spec, &partition.config, state);
+        let demand = JobDemand::new(&job.spec, &partition.config, state).of_job(state, job);
         let barrier = self.viewer.reasons.barred(job, &demand, partition);
         self.is_barred &= matches!(
             barrier,
@@ -218,6 +229,10 @@ impl WaitExplainer<'_> {
                     None => format!("It would run into a reservation of nodes of {name}."),
                 }
             }
+            Some(PartitionBarrier::Kept(nodes, until)) => format!(
+                "It needs nodes that are kept for a job that lost a node, for at most {} more: {nodes}.",
+                self.until(until)
+            ),
             Some(PartitionBarrier::Unavailable(required)) => {
                 let out = candidates(&demand, partition, state).into_iter();
                 let out = out.filter(|node| !self.viewer.reasons.in_service(*node));

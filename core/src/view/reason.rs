@@ -17,7 +17,7 @@ use crate::facts::{Job, JobEnd, JobPhase};
 use crate::index::{
     GroupRank, Ineligibility, JobDemand, JobVariant, NodePortion, NodePosition, Partition,
     PartitionObstacle, QueueGroup, barrier, fits_idle, is_maintenance, is_open, is_within,
-    obstacle, place, reserved,
+    kept_until, obstacle, place, reserved,
 };
 use crate::policy::priority::Priorities;
 use crate::schedule::{PolicyVeto, StartPermit, all_wait_since, has_licenses};
@@ -25,6 +25,8 @@ use crate::state::State;
 
 /// The most entries in each of the larger caches. One entry may list every node.
 const REMEMBERED: usize = 4096;
+/// The reason of a job that is first in line after the loss of a node, and waits for nodes.
+const EXPEDITED: &str = "ExpeditedRequeue";
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
 
@@ -34,6 +36,8 @@ pub(super) enum PartitionBarrier<'a> {
     Obstacle(PartitionObstacle),
     Veto(PolicyVeto<'a>),
     Reserved(Option<&'a Reservation>),
+    /// Holds the nodes that are kept for expedited jobs, as a host list, and the last end of that.
+    Kept(String, Time),
     /// Holds the required nodes that are unavailable, as a host list.
     Unavailable(String),
 }
@@ -45,6 +49,8 @@ impl PartitionBarrier<'_> {
             Self::Closed(_) => "PartitionInactive",
             Self::Obstacle(obstacle) => obstacle.reason(demand),
             Self::Veto(veto) => return veto.reason(),
+            _ if demand.expedited.is_some() => EXPEDITED,
+            Self::Kept(..) => "ReqNodeNotAvail, Kept for an expedited job",
             Self::Reserved(Some(it)) if is_maintenance(it) => {
                 "ReqNodeNotAvail, Reserved for maintenance"
             }
@@ -153,6 +159,9 @@ impl<'a> PendingReasons<'a> {
         let mut first = None;
         for partition in job.partitions().iter().filter_map(|name| layout.find_partition(name)) {
             match self.barrier_of_group(job, partition) {
+                None if self.state.expedited().get(job.id()).is_some() => {
+                    return EXPEDITED.to_owned();
+                }
                 None if self.first_in_line(partition, &job.spec.reservation) == Some(job.id()) => {
                     return "Resources".to_owned();
                 }
@@ -209,7 +218,15 @@ impl<'a> PendingReasons<'a> {
         if fits_idle(demand, partition, state, in_reach) {
             let barriers =
                 partition.nodes.iter().filter_map(|it| barrier(state, demand, *it, &span));
-            return PartitionBarrier::Reserved(barriers.max_by_key(|it| is_maintenance(it)));
+            let reservation = barriers.max_by_key(|it| is_maintenance(it));
+            let kept = partition.nodes.iter().filter_map(|node| {
+                Some((&state.layout().node(*node).name, kept_until(state, demand, *node)?))
+            });
+            let (names, ends): (Vec<_>, Vec<_>) = kept.unzip();
+            return match ends.into_iter().max().filter(|_| reservation.is_none()) {
+                Some(until) => PartitionBarrier::Kept(hostlist::fold(names), until),
+                None => PartitionBarrier::Reserved(reservation),
+            };
         }
         let missing = demand.required.iter().filter(|node| !self.in_service(**node));
         PartitionBarrier::Unavailable(hostlist::fold(

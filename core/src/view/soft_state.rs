@@ -40,12 +40,13 @@ impl SoftState {
         self.presence.get(node).is_some_and(|heard| heard.responding)
     }
 
-    /// The nodes that the backfill plan keeps for waiting jobs.
+    /// The nodes that the backfill plan keeps for waiting jobs, and those that expedited jobs keep.
     pub fn planned_nodes(&self, state: &State) -> BTreeSet<NodePosition> {
         let waits = |id: &JobId| state.job(*id).is_some_and(|job| job.is_pending());
         let booked = self.forecasts.iter().filter(|(id, _)| waits(id));
         let lists = BTreeSet::from_iter(booked.map(|(_, forecast)| &forecast.nodes));
         let names = lists.into_iter().flat_map(|list| hostlist::expand(list).unwrap_or_default());
+        let names = names.chain(state.expedited().kept_nodes().map(String::from));
         names.filter_map(|name| state.layout().find_node(&name)).collect()
     }
 

@@ -25,6 +25,10 @@ impl TimeWindow {
         let was_in = |state: &JobState| match state {
             JobState::Pending => overlaps(job.submitted, started.unwrap_or(ended)),
             JobState::Running => started.is_some_and(|started| overlaps(started, ended)),
+            JobState::Resizing => {
+                let mut losses = job.run().into_iter().flat_map(|run| &run.losses);
+                losses.any(|loss| overlaps(Time(loss.at_ms), Time(loss.at_ms)))
+            }
             JobState::Configuring
             | JobState::Completing
             | JobState::Suspended
@@ -36,6 +40,6 @@ impl TimeWindow {
         } else {
             filter.states.iter().any(was_in)
         };
-        in_window && filter.matches_in_any_state(job)
+        in_window && filter.has_matched(job)
     }
 }

@@ -119,6 +119,8 @@ pub fn spec(words: &str) -> JobSpec {
             "signal" => spec.warning = signal::parse_warning(text).ok(),
             "hold" => spec.hold = true,
             "no-requeue" => spec.requeue = Some(false),
+            "no-kill" => spec.no_kill = true,
+            "expedite" => spec.expedite = true,
             "attended" => spec.set_kind(job_spec::Kind::Attended),
             _ => panic!("no such word: {key}"),
         }

@@ -204,10 +204,12 @@ pub(super) fn nodes_and_network() -> Vec<OptionRow> {
             .shows("Network", |spec| display::text(&spec.network)),
         optional("no-kill", "off")
             .short('k')
-            .help("Accepted for a job on one node, which has no other node to lose")
+            .help("Run on with the other nodes if one is lost")
             .sbatch("SBATCH_NO_KILL")
             .salloc("SALLOC_NO_KILL")
-            .hook("", CommandSideOption::NoKill),
+            .srun("SLURM_NO_KILL")
+            .sets("no_kill", |spec, v| put(&mut spec.no_kill, parse::no_kill(v)))
+            .shows("NoKill", |spec| display::formatted(spec.no_kill.then(|| "Yes".into()))),
     ]
 }
 

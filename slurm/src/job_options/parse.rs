@@ -94,6 +94,14 @@ pub(super) fn zero_or_one(value: OptionInput) -> Result<bool, OptionError> {
     }
 }
 
+pub(super) fn no_kill(value: OptionInput) -> Result<bool, OptionError> {
+    match &*value.text().to_ascii_lowercase() {
+        "" | "set" => Ok(true),
+        "off" | "no" => Ok(false),
+        _ => Err(value.invalid("give it no value, or off")),
+    }
+}
+
 pub(super) fn yes_or_no(value: OptionInput) -> Result<bool, OptionError> {
     match value.text().to_ascii_lowercase().as_str() {
         "yes" => Ok(true),

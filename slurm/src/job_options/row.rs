@@ -53,7 +53,7 @@ pub enum CommandSideOption {
     Hint,
     ExtraNodeInfo,
     TresPerTask,
-    NoKill,
+    Requeue,
 }
 
 /// A job option as `sbatch`, `salloc` and `srun` read it.

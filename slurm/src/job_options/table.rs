@@ -711,22 +711,26 @@ fn batch() -> Vec<OptionRow> {
             .sbatch("SBATCH_OPEN_MODE")
             .srun("SLURM_OPEN_MODE")
             .sets("append", |spec, v| put(&mut spec.append, parse::open_mode(v))),
-        flag("requeue")
-            .help("Run the job again if its node is lost")
+        optional("requeue", "expedite")
+            .help("Run the job again if its node is lost; with expedite, first and on its other nodes")
             .only(&[Sbatch])
             .sbatch("SBATCH_REQUEUE")
-            .sets("requeue", |spec, _| put(&mut spec.requeue, Ok(true)))
+            .hook("requeue expedite", CommandSideOption::Requeue)
             .change(
                 any_time(variant!(Requeue), |spec, new| spec.requeue = Some(new))
                     .key("Requeue", 4, update::switch)
                     .filter("requeue", |spec| json!(spec.requeue), filter::required),
             )
-            .shows("Requeue", |spec| display::number(Some(spec.requeue()))),
+            .shows("Requeue", |spec| display::number(Some(spec.requeue())))
+            .shows("Expedite", |spec| display::formatted(spec.expedite.then(|| "Yes".into()))),
         flag("no-requeue")
             .help("Never run the job again")
             .only(&[Sbatch])
             .sbatch("SBATCH_NO_REQUEUE")
-            .sets("requeue", |spec, _| put(&mut spec.requeue, Ok(false))),
+            .sets("requeue expedite", |spec, _| {
+                spec.expedite = false;
+                put(&mut spec.requeue, Ok(false))
+            }),
         value("array", "INDEXES")
             .short('a')
             .help(ARRAY_HELP)

@@ -15,5 +15,6 @@ pub mod steps_files;
 pub mod steps_login;
 pub mod steps_mpi;
 pub mod steps_terminal;
+pub mod survival;
 pub mod topology;
 pub mod variables;

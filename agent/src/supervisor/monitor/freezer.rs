@@ -1,9 +1,10 @@
-//! Decides from the lease in the spool whether a unit of a batch job must be frozen. This works
+//! Decides from the lease in the spool whether a unit must be frozen. This works
 //! without an agent.
 
 use std::time::{Duration, Instant};
 
 use muster_proto::v1::job_spec::Kind;
+use muster_slurm::shape::may_move;
 
 use crate::machine::uptime;
 use crate::node::lease::{Lease, Uptime};
@@ -30,9 +31,9 @@ pub struct LeaseFreezer<'a> {
 }
 
 impl<'a> LeaseFreezer<'a> {
-    /// Returns `None` for a job that can never be requeued.
+    /// Returns `None` for a job that can never be requeued, and does not outlive a node.
     pub fn new(job: &'a LaunchedJob, folder: &'a UnitFolder) -> Option<Self> {
-        (job.spec.kind() == Kind::Batch).then(|| Self {
+        (job.spec.kind() == Kind::Batch || job.spec.no_kill).then(|| Self {
             job,
             folder,
             lease: Lease::default(),
@@ -50,7 +51,7 @@ impl<'a> LeaseFreezer<'a> {
         if let Some(lease) = lease::read(spool) {
             self.lease = lease;
         }
-        let end = self.lease.freezes_at(self.job.attempt.job, self.job.spec.requeue());
+        let end = self.lease.freezes_at(self.job.attempt.job, may_move(&self.job.spec));
         let end = end.filter(|_| self.void_grant != Some(self.lease.granted_at()));
         let left = end.map_or(Duration::MAX, |end| end.saturating_sub(uptime()));
         self.next_check =

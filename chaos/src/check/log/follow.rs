@@ -76,6 +76,9 @@ impl LogModel {
             | Kind::TokenIssued(_)
             | Kind::JobAccruing(_)
             | Kind::JobThawed(_)
+            | Kind::JobShrunk(_)
+            | Kind::JobExpedited(_)
+            | Kind::ExpediteLapsed(_)
             | Kind::Undone(_)
             | Kind::JobWarned(_) => return None,
             Kind::OwnerKeyMade(made) => return Some(made.uid),
@@ -300,6 +303,9 @@ impl LogModel {
                 let before_ms = std::mem::replace(&mut attempt.frozen_ms, it.frozen_ms as i64);
                 require!(LegalTransitions, before_ms < attempt.frozen_ms, "{it:?} adds no time");
             }
+            Kind::JobShrunk(shrunk) => self.shrink(shrunk)?,
+            Kind::JobExpedited(expedited) => self.expedite(expedited)?,
+            Kind::ExpediteLapsed(lapsed) => self.lapse(lapsed)?,
             Kind::JobWarned(id) => {
                 _ = self.attempt(Some(*id), &[Running, Completing], "is warned")?
             }
@@ -350,6 +356,7 @@ impl LogModel {
         require!(LegalTransitions, attempt.hold == Hold::None, "job {job} starts while held");
         self.check_start(job, &allocation)?;
         self.check_placement(job, &allocation)?;
+        self.check_kept_nodes(job, &allocation)?;
         let now = self.time_ms;
         let attempt = self.attempt(started.attempt, LIVE, "starts")?;
         attempt.started_ms = now;
@@ -382,7 +389,7 @@ impl LogModel {
             Preempted => &[Completing],
             Completed | Failed | Timeout | OutOfMemory | NodeFail | Requeued => &LIVE[1..],
             Unspecified | Pending | Configuring | Running | Completing | Suspended
-            | SpecialExit => &[],
+            | SpecialExit | Resizing => &[],
         };
         let cause = ended.stop.as_ref().map(|stop| stop.cause());
         if let Some(logged_job) = self.jobs.get(&job) {
@@ -420,8 +427,9 @@ impl LogModel {
         self.ledger.release(job, &allocation);
         if let Some(logged_job) = self.jobs.get_mut(&job).filter(|_| ended.requeue) {
             let exits = [&self.config.requeue_exits[..], &self.config.requeue_hold_exits].concat();
-            let was_asked =
-                cause == Some(Cause::Requeued) || status.is_some_and(|it| exits.contains(&it.0));
+            let was_asked = cause == Some(Cause::Requeued)
+                || status.is_some_and(|it| exits.contains(&it.0))
+                || logged_job.spec.expedite && ended.outcome.iter().any(|it| it.epilog_failed);
             let may = matches!(state, NodeFail | Preempted) && logged_job.spec.requeue()
                 || state == Requeued && was_asked
                 || state != Cancelled && self.crontabs.values().flatten().any(|own| *own == job);

@@ -1,11 +1,12 @@
 //! The audit's record of one job, with its attempts and steps.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    Allocation, Dependency, Hold, JobEnded, JobRemarks, JobSetup, JobSpec, JobState, Outcome,
-    PayloadNames, Share, Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
+    Allocation, Dependency, Hold, JobEnded, JobExpedited, JobRemarks, JobSetup, JobSpec, JobState,
+    Outcome, PayloadNames, Share, Signal, StepEnded, StepSpec, Stop, TaskRange, User, job_spec,
 };
 
 pub(super) const LIVE: &[JobState] =
@@ -37,8 +38,11 @@ pub struct LoggedJob {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LoggedAttempt {
     pub hold: Hold,
-    /// Set once the attempt has started.
+    /// Set once the attempt has started. It is what `losses` have left.
     pub allocation: Option<Allocation>,
+    pub losses: Vec<LoggedLoss>,
+    /// Set once the attempt is expedited. Its nodes are cleared when they are released before its start.
+    pub expedited: Option<JobExpedited>,
     pub started_ms: i64,
     /// Set once the attempt is preempted.
     pub grace_end_ms: Option<i64>,
@@ -62,6 +66,22 @@ pub struct LoggedAttempt {
     /// By step id.
     pub steps: BTreeMap<u32, LoggedStep>,
     pub end: Option<JobEnded>,
+}
+
+/// A loss of nodes that an attempt has outlived.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoggedLoss {
+    pub at_ms: i64,
+    /// The attempt's total up to then.
+    pub paused_ms: i64,
+    pub before: Allocation,
+}
+
+/// A time for which an attempt had one allocation.
+pub struct LoggedSize<'a> {
+    pub allocation: &'a Allocation,
+    pub lasted_ms: Range<i64>,
+    pub paused_ms: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -127,13 +147,43 @@ impl LoggedAttempt {
         !self.suspensions_ms.is_empty() || self.frozen_ms > 0
     }
 
-    /// The attempt's CPUs times its `Elapsed` in `sacct`, or 0 if it has not ended.
+    /// The sum of CPUs times `Elapsed` over the attempt's records in `sacct`, or 0 if it has not ended.
     pub fn cpu_seconds(&self) -> u64 {
-        let Some((allocation, end)) = self.allocation.as_ref().zip(self.end.as_ref()) else {
-            return 0;
-        };
-        let seconds = (end.end_ms - self.paused_ms(end.end_ms)) / 1000 - self.started_ms / 1000;
-        allocation.shares.iter().map(|share| share.cpus.len() as u64 * seconds.max(0) as u64).sum()
+        let sizes = self.end.iter().flat_map(|end| self.sizes(end.end_ms));
+        let used = sizes.map(|LoggedSize { allocation, lasted_ms, paused_ms }| {
+            let seconds = (lasted_ms.end - paused_ms) / 1000 - lasted_ms.start / 1000;
+            let cpus: u64 = allocation.shares.iter().map(|share| share.cpus.len() as u64).sum();
+            cpus * seconds.max(0) as u64
+        });
+        used.sum()
+    }
+
+    /// The attempt's sizes in order, if it ends at `end_ms`.
+    pub fn sizes(&self, end_ms: i64) -> Vec<LoggedSize<'_>> {
+        let earlier = self.losses.iter().map(|loss| (&loss.before, loss.at_ms, loss.paused_ms));
+        let last = self.allocation.as_ref().map(|last| (last, end_ms, self.paused_ms(end_ms)));
+        let mut since = (self.started_ms, 0);
+        let sizes = earlier.chain(last).map(|(allocation, end_ms, paused_ms)| {
+            let (start_ms, paused_before_ms) = std::mem::replace(&mut since, (end_ms, paused_ms));
+            let paused_ms = (paused_ms - paused_before_ms).max(0);
+            LoggedSize { allocation, lasted_ms: start_ms..end_ms, paused_ms }
+        });
+        sizes.collect()
+    }
+
+    /// Every allocation that the attempt has had, in order.
+    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.losses.iter().map(|loss| &loss.before).chain(&self.allocation)
+    }
+
+    /// The node that the script was launched on.
+    pub fn host(&self) -> Option<&str> {
+        Some(&self.allocations().next()?.shares.first()?.node)
+    }
+
+    /// Whether the attempt has outlived this node.
+    pub fn has_lost(&self, node: &str) -> bool {
+        self.parts.contains_key(node) && self.nodes().all(|own| own != node)
     }
 
     /// How long the attempt was suspended or frozen, if it ends at `end_ms`.
@@ -142,7 +192,7 @@ impl LoggedAttempt {
         pauses.map(|it| (it.get(1).unwrap_or(&end_ms) - it[0]).max(0)).sum::<i64>() + self.frozen_ms
     }
 
-    /// The attempt's nodes. The script runs on the first.
+    /// The nodes that the attempt still has.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.shares().map(|share| share.node.as_str())
     }

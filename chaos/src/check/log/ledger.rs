@@ -81,7 +81,11 @@ impl ResourceLedger {
     pub fn release(&mut self, job: u64, allocation: &Allocation) {
         self.suspended.remove(&job);
         self.licenses.remove(&job);
-        for share in &allocation.shares {
+        self.release_shares(job, &allocation.shares);
+    }
+
+    pub fn release_shares(&mut self, job: u64, shares: &[Share]) {
+        for share in shares {
             self.shares.get_mut(&share.node).map(|shares| shares.remove(&job));
         }
     }

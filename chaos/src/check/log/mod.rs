@@ -25,6 +25,7 @@ mod power;
 mod programs;
 mod queue;
 mod steps;
+mod survival;
 mod trust;
 mod undo;
 

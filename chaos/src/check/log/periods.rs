@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use muster_proto::v1::{Allocation, BillingPeriod, JobSpec, User};
 
+use super::job::LoggedSize;
 use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
@@ -19,7 +20,7 @@ pub struct LoggedPeriod {
     pub used: CpuSeconds,
 }
 
-/// An attempt that has started. A running one ends at the time of the last batch.
+/// An attempt that has started, at one size. A running one ends at the time of the last batch.
 struct Run<'a> {
     owner: &'a User,
     spec: &'a JobSpec,
@@ -79,15 +80,17 @@ impl LogModel {
         let attempts =
             self.jobs.values().flat_map(|job| job.attempts.iter().map(move |it| (job, it)));
         let own =
-            attempts.filter(|(_, attempt)| !attempt.is_credited).filter_map(|(job, attempt)| {
+            attempts.filter(|(_, attempt)| !attempt.is_credited).flat_map(|(job, attempt)| {
                 let end_ms = attempt.end.as_ref().map_or(self.time_ms, |end| end.end_ms);
-                Some(Run {
-                    owner: &job.owner,
-                    spec: &job.spec,
-                    allocation: attempt.allocation.as_ref()?,
-                    lasted_ms: attempt.started_ms..end_ms,
-                    paused_ms: attempt.paused_ms(end_ms),
-                })
+                attempt.sizes(end_ms).into_iter().map(
+                    |LoggedSize { allocation, lasted_ms, paused_ms }| Run {
+                        owner: &job.owner,
+                        spec: &job.spec,
+                        allocation,
+                        lasted_ms,
+                        paused_ms,
+                    },
+                )
             });
         own.chain(self.imported.iter().filter_map(|job| {
             Some(Run {

@@ -71,6 +71,9 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     spec.begin_ms = draw.one_in(12).then(|| draw.now_ms + draw.rng.i64(-500..3000));
     spec.hold = draw.one_in(15);
     spec.requeue = draw.one_in(5).then_some(false);
+    let is_wide = spec.resources.as_ref().is_some_and(|asked| asked.min_nodes.is_some());
+    let odds = if is_wide { 3 } else { 12 };
+    (spec.no_kill, spec.expedite) = (draw.one_in(odds), draw.one_in(odds));
     spec.set_kind(match draw.rng.u32(..2000) {
         0 => Kind::Unattended,
         1..160 => Kind::Attended,
@@ -127,7 +130,8 @@ pub fn start_step(draw: &mut WorkloadInputs) -> StartStep {
         plane: draw.rng.u32(..2),
         ..StepResources::default()
     };
-    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    let no_kill = draw.one_in(4);
+    let spec = Some(StepSpec { resources: Some(resources), no_kill, ..StepSpec::default() });
     let payload = job(script(draw), Resources::default()).payload;
     StartStep { job: draw.own_job(|_| true), spec, payload, ..StartStep::default() }
 }

@@ -26,6 +26,7 @@ pub(super) fn link(state: &State, specs: &mut [JobSpec]) -> Result<(), Refusal> 
         let is_batch = first.kind() == JobKind::Batch;
         other.set_kind(if is_batch { JobKind::Batch } else { JobKind::Unattended });
         other.requeue = first.requeue;
+        other.expedite = first.expedite;
         other.dependency.clear();
         other.mail_types.clear();
     }

@@ -362,6 +362,7 @@ pub(in crate::decide) fn lose_jobs(
         let detail = format!("node {node} {what_happened}");
         let outcome = Outcome {
             kind: outcome::Kind::Lost.into(),
+            is_lost_with_node: true,
             detail,
             end_ms: state.now().0,
             ..Outcome::default()

@@ -16,7 +16,7 @@ use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::{Attempt, Time, Unit};
 
 use super::control::{held, postponed, stop_for};
-use super::{cron, final_state, step_curves};
+use super::{cron, expedite, final_state, shrink, step_curves};
 use crate::decide::outage::drain_for_fault;
 use crate::facts::{Job, LiveUnit};
 use crate::state::State;
@@ -33,6 +33,7 @@ pub(in crate::decide) struct EndedShare<'a> {
 pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec<Kind> {
     outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
     outcome.curves.take_if(|sent| !curves::is_sound(sent));
+    outcome.is_lost_with_node = false;
     outcome.first_failure.iter_mut().for_each(|task| task.node = node.into());
     let is_current = state.live(unit).is_some_and(|live| live.is_on(node));
     let fault = match outcome.kind() {
@@ -57,27 +58,52 @@ pub(in crate::decide) fn settle(
     parts: &[EndedShare],
 ) -> Vec<Kind> {
     let Some(whole) = state.live(attempt.into()) else { return Vec::new() };
-    let mut by_unit = BTreeMap::<_, Vec<_>>::new();
-    parts.iter().for_each(|part| by_unit.entry(part.unit).or_default().push(part));
-    let own = by_unit.remove(&whole.unit).unwrap_or_default();
-    let mut events = Vec::new();
-    let mut steps_left = whole.run.steps.len();
+    let own = Vec::from_iter(parts.iter().filter(|part| part.unit == whole.unit));
+    let ended = Vec::from_iter(own.iter().map(|part| (part.node, &part.outcome)));
+    if let Some(shrunk) = shrink::outlive(state, whole, &ended) {
+        let (of_steps, _) = settle_steps(state, &lost_with(state, attempt, &own));
+        return [Kind::JobShrunk(shrunk)].into_iter().chain(of_steps).collect();
+    }
+    let (mut events, steps_ended) = settle_steps(state, parts);
+    match outcomes(whole, &own).filter(|_| steps_ended == whole.run.steps.len()) {
+        Some(outcomes) => events.extend(end_job(state, whole, &outcomes, &events)),
+        None => events.extend(end_parts(state, whole, &own)),
+    }
+    events
+}
+
+/// The events for those of `parts` that are of steps, and how many steps they end.
+fn settle_steps(state: &State, parts: &[EndedShare]) -> (Vec<Kind>, usize) {
+    let mut by_step = BTreeMap::<_, Vec<_>>::new();
+    for part in parts.iter().filter(|part| part.unit.step.is_some()) {
+        by_step.entry(part.unit).or_default().push(part);
+    }
+    let (mut events, mut ended) = (Vec::new(), 0);
     for (step, parts) in
-        by_unit.iter().filter_map(|(unit, parts)| Some((state.live(*unit)?, parts)))
+        by_step.iter().filter_map(|(unit, parts)| Some((state.live(*unit)?, parts)))
     {
         match outcomes(step, parts) {
             Some(outcomes) => {
-                steps_left -= 1;
+                ended += 1;
                 events.push(end_step(state, step, &outcomes));
             }
             None => events.extend(end_parts(state, step, parts)),
         }
     }
-    match outcomes(whole, &own).filter(|_| steps_left == 0) {
-        Some(outcomes) => events.extend(end_job(state, whole, &outcomes, &events)),
-        None => events.extend(end_parts(state, whole, &own)),
-    }
-    events
+    (events, ended)
+}
+
+/// The parts of steps that are lost with these parts of their attempt.
+fn lost_with<'a>(state: &State, attempt: Attempt, lost: &[&EndedShare<'a>]) -> Vec<EndedShare<'a>> {
+    let steps = state.live_units(attempt).filter(|live| live.step.is_some());
+    let parts = steps.flat_map(|step| {
+        lost.iter().filter(move |part| step.is_on(part.node)).map(move |part| {
+            let Outcome { kind, end_ms, ref detail, .. } = part.outcome;
+            let outcome = Outcome { kind, end_ms, detail: detail.clone(), ..Outcome::default() };
+            EndedShare { unit: step.unit, node: part.node, outcome }
+        })
+    });
+    parts.collect()
 }
 
 /// The outcome on each of the unit's nodes, in order. `None` unless these `parts` are the last to
@@ -90,11 +116,12 @@ fn outcomes<'a>(live: LiveUnit<'a>, parts: &[&'a EndedShare]) -> Option<Vec<&'a 
 }
 
 /// Records the end of some parts, and stops the rest if needed. An attempt stops once any of its
-/// parts ends. A step stops only if a part was lost, never ran, or ran out of memory under
-/// `OOMKillStep`.
+/// parts ends. A step stops only if a part never ran, was lost without `--no-kill`, or ran out of
+/// memory under `OOMKillStep`.
 fn end_parts(state: &State, live: LiveUnit, parts: &[&EndedShare]) -> Vec<Kind> {
     let unit = Some(live.unit.into());
-    let own = || parts.iter();
+    let outlives = live.step.is_some_and(|step| step.spec.no_kill);
+    let own = || parts.iter().filter(|part| !outlives || part.outcome.kind() != Ending::Lost);
     let stop = match own().find(|part| final_state::is_node_failure(&part.outcome)) {
         _ if live.stop().is_some() => None,
         Some(lost) => Some(Stop {
@@ -110,7 +137,7 @@ fn end_parts(state: &State, live: LiveUnit, parts: &[&EndedShare]) -> Vec<Kind> 
         }
         None => None,
     };
-    let ends = own().map(|part| {
+    let ends = parts.iter().map(|part| {
         Kind::ShareEnded(ShareEnded {
             unit,
             node: part.node.to_owned(),
@@ -152,16 +179,22 @@ fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome], earlier: &[Kin
         JobState::Failed | JobState::Completed if requeued_with.is_some() => JobState::Requeued,
         ended_state => ended_state,
     };
+    let expedited = (requeued_with == Some(Hold::None) && next_run.is_none())
+        .then(|| expedite::next_attempt(state, whole, (ended_state, &outcome), outcomes));
     let ended = JobEnded {
         attempt: Some(job.attempt.into()),
         state: final_state.into(),
-        end_ms: end_time(state, whole.run.started, &outcome).0,
+        end_ms: end_time(state, whole.run.allocated_since(), &outcome).0,
         outcome: Some(outcome),
         stop: whole.stop().cloned(),
         requeue: requeued_with.is_some(),
     };
     let hold = requeued_with.filter(|hold| *hold != Hold::None && job.hold == Hold::None);
-    let afterwards = [hold.map(|hold| held(job, hold)), next_run.map(|time| postponed(job, time))];
+    let afterwards = [
+        hold.map(|hold| held(job, hold)),
+        next_run.map(|time| postponed(job, time)),
+        expedited.flatten(),
+    ];
     [Kind::JobEnded(ended)].into_iter().chain(afterwards.into_iter().flatten()).collect()
 }
 
@@ -188,6 +221,9 @@ fn requeue_hold(
             Some(Hold::SpecialExit)
         }
         JobState::Failed | JobState::Completed if exited_with(&config.requeue_exits) => {
+            Some(limited(job.restarts()))
+        }
+        _ if expedite::failed_on_bad_node(job, ended_state, outcome) => {
             Some(limited(job.restarts()))
         }
         JobState::NodeFail if !job.spec.requeue() && !is_forced => None,

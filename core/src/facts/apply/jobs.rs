@@ -182,6 +182,7 @@ impl Facts {
             job.dependency = None;
         });
         self.meters.run(&new, now);
+        self.expedited.remove(attempt.job);
         self.directory.note_job(&old.spec);
         Ok(FactsChange::Started { old, new })
     }
@@ -261,6 +262,7 @@ impl Facts {
             self.array_outcomes.insert(job.id(), job.outcome_as_array());
         }
         self.outbox.forget(&job);
+        self.expedited.remove(attempt.job);
         self.directory.note_job(&job.spec);
         let next = next.map(Arc::new);
         self.replace(&old, next.clone());

@@ -10,6 +10,7 @@ mod repairs;
 mod setup;
 mod shadow;
 mod steps;
+mod survival;
 mod thaw;
 mod undo;
 
@@ -153,6 +154,9 @@ impl Facts {
             Kind::JobStarted(started) => change = self.start(started)?,
             Kind::JobSuspended(suspended) => change = self.suspend(suspended)?,
             Kind::JobThawed(thawed) => change = self.thaw(thawed)?,
+            Kind::JobShrunk(shrunk) => change = self.shrink(shrunk)?,
+            Kind::JobExpedited(expedited) => change = self.expedite(expedited)?,
+            Kind::ExpediteLapsed(lapsed) => change = self.lapse(lapsed)?,
             Kind::JobPreempted(preempted) => change = self.preempt(preempted)?,
             Kind::JobWarned(id) => {
                 change = self.revise_run((*id).into(), |run| run.was_warned = true)?

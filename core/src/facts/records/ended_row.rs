@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use muster_proto::v1::{
-    self, Allocation, AttemptId, JobSpec, Outcome, Signal, StepShare, StepSpec, StepView, Stop,
-    TaskRange, Tasks, User,
+    self, Allocation, AttemptId, JobSpec, NodeLoss, Outcome, Signal, StepShare, StepSpec, StepView,
+    Stop, TaskRange, Tasks, User,
 };
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{AttachmentName, JobId, StepId, Time};
@@ -178,6 +178,8 @@ struct RunRow {
     priority: Option<u32>,
     #[prost(message, optional, tag = 15)]
     preemption: Option<PreemptionRow>,
+    #[prost(message, repeated, tag = 210)]
+    losses: Vec<NodeLoss>,
 }
 
 impl RunRow {
@@ -185,6 +187,7 @@ impl RunRow {
         Self {
             start_ms: run.started.0,
             allocation: (*run.allocation).clone(),
+            losses: run.losses.iter().map(|loss| (**loss).clone()).collect(),
             progress: ProgressRow::new(&run.progress),
             steps: run.steps.iter().map(|(id, step)| RunningStepRow::new(*id, step)).collect(),
             past_steps: run.past_steps.values().map(|step| (**step).clone()).collect(),
@@ -213,6 +216,7 @@ impl RunRow {
             started: Time(self.start_ms),
             positions: NodePositions::new(self.allocation.shares.iter().map(|it| &*it.node)),
             allocation: Arc::new(self.allocation),
+            losses: self.losses.into_iter().map(Arc::new).collect(),
             progress: self.progress.load(),
             steps: self.steps.into_iter().map(RunningStepRow::load).collect::<Option<_>>()?,
             past_steps: past_steps.collect(),

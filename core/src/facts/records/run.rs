@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::{OrdMap, OrdSet, Vector};
 use muster_proto::v1::{
-    Allocation, JobSetup, JobState, Outcome, Share, Signal, StepShare, StepSpec, StepView, Stop,
-    Totals,
+    Allocation, JobSetup, JobState, NodeLoss, Outcome, Share, Signal, StepShare, StepSpec,
+    StepView, Stop, Totals, outcome,
 };
+use muster_slurm::shrink;
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{AttachmentName, JobId, StepId, Time};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ use crate::facts::records::payload::PayloadNames;
 pub struct JobRun {
     pub started: Time,
     pub allocation: Arc<Allocation>,
+    /// The losses of nodes that the attempt has outlived, oldest first. `allocation` is what is left.
+    pub losses: Vector<Arc<NodeLoss>>,
     pub(super) positions: NodePositions,
     pub progress: UnitProgress,
     pub steps: OrdMap<StepId, Arc<RunningStep>>,
@@ -119,6 +122,7 @@ impl JobRun {
             started,
             positions: NodePositions::new(allocation.shares.iter().map(|share| &*share.node)),
             allocation: Arc::new(allocation),
+            losses: Vector::new(),
             progress: UnitProgress::default(),
             steps,
             past_steps,
@@ -151,6 +155,21 @@ impl JobRun {
             step.outcome.iter().for_each(|outcome| run.note_exit(step.state(), outcome));
         }
         run
+    }
+
+    pub(in crate::facts) fn reallocate(&mut self, allocation: Allocation) {
+        self.positions = NodePositions::new(allocation.shares.iter().map(|share| &*share.node));
+        self.allocation = Arc::new(allocation);
+    }
+
+    /// Since when the attempt has had its present allocation.
+    pub fn allocated_since(&self) -> Time {
+        self.losses.last().map_or(self.started, |loss| Time(loss.at_ms))
+    }
+
+    /// The nodes that the attempt has outlived.
+    pub fn lost_nodes(&self) -> impl Iterator<Item = &str> {
+        shrink::lost_nodes(self.losses.iter().map(|loss| &**loss))
     }
 
     fn note_exit(&mut self, state: JobState, outcome: &Outcome) {
@@ -186,9 +205,10 @@ impl JobRun {
         })
     }
 
-    /// The node that runs the script.
+    /// The node that runs the script, or that ran it until the attempt lost the node.
     pub fn host(&self) -> &str {
-        self.nodes().next().unwrap_or_default()
+        let lost = shrink::lost_host(self.losses.iter().map(|loss| &**loss));
+        lost.map(|(_, share)| &*share.node).or(self.nodes().next()).unwrap_or_default()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
@@ -274,6 +294,8 @@ impl RunningStep {
                 + self.inherited_memory_mib,
             gpus: sum(|share| share.gpus.len()),
         };
+        let ended = self.progress.ended.iter().filter(|_| self.spec.no_kill);
+        let lost = ended.filter(|(_, outcome)| outcome.kind() == outcome::Kind::Lost);
         StepView {
             invocation: self.payload.invocation.0.to_vec().into(),
             id: id.0,
@@ -285,6 +307,7 @@ impl RunningStep {
             nodes: hostlist::fold(self.nodes()),
             allocated: Some(allocated),
             shares: Vec::new(),
+            lost_nodes: lost.map(|(node, _)| node.clone()).collect(),
             stop: self.progress.stop.clone(),
             outcome: None,
         }

@@ -75,7 +75,7 @@ impl<'a> Passing<'a> {
             Some("it may wait for a licence")
         } else {
             (!fits_idle(demand, passed.partition(state), state, is_clear))
-                .then_some("it waits for a reservation to end")
+                .then_some("it waits for nodes that are reserved or kept")
         }
     }
 

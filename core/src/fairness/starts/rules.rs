@@ -5,7 +5,7 @@ use muster_proto::v1::JobSpec;
 
 use super::start::Start;
 use crate::fairness::queue::{has_node, starts_jobs};
-use crate::index::{Ineligibility, SizeLimits, barrier, is_open, within_reach};
+use crate::index::{Ineligibility, SizeLimits, barrier, is_open, kept_until, within_reach};
 use crate::policy::limits::{LimitExcess, LimitSource};
 use crate::schedule::{PolicyVeto, StartPermit};
 use crate::state::State;
@@ -58,6 +58,8 @@ fn of_reservations(state: &State, start: &Start) -> Option<String> {
             && !within_reach(state, demand, node, state.free(node)).covers(&portion.load);
         if let Some(other) = barrier(state, demand, node, &span) {
             Some(format!("on {name}, and would run into the reservation {}", other.name))
+        } else if kept_until(state, demand, node) > Some(span.start) {
+            Some(format!("on {name}, which is kept for an expedited job"))
         } else if !is_open(state, demand, node, &span) {
             Some(format!("on {name}, outside its reservation"))
         } else {

@@ -42,7 +42,7 @@ impl Start {
         });
         let mut portions: Vec<_> = portions.collect::<Option<_>>()?;
         portions.sort_by_key(|portion| portion.node);
-        let asked = JobDemand::anywhere(&job.spec, &partition.config, state);
+        let asked = JobDemand::anywhere(&job.spec, &partition.config, state).of_job(state, &job);
         let demand = JobDemand { time_limit: job.time_limit(), deadline: None, ..asked };
         Some(Self {
             queued: queued.clone(),

@@ -12,7 +12,7 @@ use muster_slurm::shape;
 use muster_slurm::syntax::constraint::Constraint;
 use muster_slurm::syntax::gres::SHARD;
 use muster_slurm::syntax::{constraint, distribution, hostlist};
-use muster_slurm::units::{Mib, Minutes, Time};
+use muster_slurm::units::{JobId, Mib, Minutes, Time};
 
 use super::arrange::Arrangement;
 use super::cores::CoreRules;
@@ -80,6 +80,8 @@ pub struct JobDemand {
     pub reservation: String,
     /// Whether the job may use nodes that are not its reservation's.
     pub roams: bool,
+    /// Set by [`of_job`](Self::of_job) for a job that is first in line after the loss of a node.
+    pub expedited: Option<JobId>,
     /// This list and `excluded` are sorted.
     pub required: Vec<NodePosition>,
     pub excluded: Vec<NodePosition>,
@@ -252,6 +254,7 @@ impl JobDemand {
                 .reservation(&spec.reservation)
                 .and_then(|it| it.flags)
                 .is_some_and(|it| it.flex || it.any_nodes),
+            expedited: None,
             required,
             excluded: Vec::new(),
             avoids_suspects: config.suspect_avoid_width > 0 && spec.component.is_none(),

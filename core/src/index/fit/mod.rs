@@ -7,6 +7,7 @@ pub(super) mod deal;
 pub(super) mod demand;
 mod divide;
 mod fill;
+pub(super) mod kept;
 pub(super) mod obstacle;
 pub(super) mod offer;
 pub(super) mod place;

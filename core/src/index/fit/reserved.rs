@@ -7,6 +7,7 @@ use muster_proto::v1::{JobSpec, Reservation, ReservationFlags, User};
 use muster_slurm::units::Time;
 
 use super::demand::JobDemand;
+use super::kept::kept_until;
 use crate::facts::Job;
 use crate::index::resources::IndexedFacts;
 use crate::index::resources::amounts::ResourceAmounts;
@@ -111,6 +112,7 @@ pub fn is_open(
         && is_within(state, demand, node)
         && !state.reservation(&demand.reservation).is_some_and(is_early)
         && barrier(state, demand, node, span).is_none()
+        && kept_until(state, demand, node).is_none_or(|until| until <= span.start)
 }
 
 /// Lowers a node's room to what the reservations of parts of it leave the job for `span`.

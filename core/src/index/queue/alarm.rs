@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use muster_proto::v1::MailType;
+use muster_proto::v1::{MailType, expedite_lapsed};
 use muster_slurm::units::Time;
 
+use super::lapse::next_lapse;
 use crate::facts::{Job, JobRun};
 use crate::index::dependency::DependencyIndex;
 use crate::index::dependency::status::is_never_satisfied;
@@ -32,6 +33,8 @@ pub enum JobAlarm {
     Unreserved,
     /// The job was told to stop while it was configuring, so no node will report its end.
     Unlaunched,
+    /// The job is expedited, and loses its kept nodes or its place.
+    Lapse(expedite_lapsed::Cause),
     /// The job asked for mail at this point.
     Milestone(MailType),
 }
@@ -45,7 +48,11 @@ pub(crate) fn alarm(
 ) -> Option<(Time, JobAlarm)> {
     let mail = next_milestone(state, dependencies, job)
         .map(|(time, kind)| (time, JobAlarm::Milestone(kind)));
-    mail.into_iter().chain(intervention(state, dependencies, job)).min_by_key(|(time, _)| *time)
+    let lapse = next_lapse(state, job).map(|(time, cause)| (time, JobAlarm::Lapse(cause)));
+    mail.into_iter()
+        .chain(intervention(state, dependencies, job))
+        .chain(lapse)
+        .min_by_key(|(time, _)| *time)
 }
 
 fn intervention(

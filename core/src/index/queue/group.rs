@@ -53,7 +53,7 @@ impl QueueGroup {
         let qos = spec.qos.clone();
         let never_reserves = |qos: &Qos| has_flag(qos, Flag::NoReserve);
         Self {
-            demand: variant.demand(&job.spec, &partition.config, state),
+            demand: variant.demand(&job.spec, &partition.config, state).of_job(state, job),
             keeps_nothing: variant.is_optional()
                 || state.directory().qos.get(&qos).is_some_and(never_reserves),
             variant,

@@ -2,6 +2,7 @@
 
 pub(super) mod alarm;
 pub(super) mod group;
+mod lapse;
 pub(super) mod partition_queue;
 pub(super) mod variant;
 pub(super) mod wait;

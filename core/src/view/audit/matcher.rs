@@ -132,6 +132,8 @@ impl NameFilter {
             Some(Kind::GpuError(it)) => (None, std::slice::from_ref(&it.node)),
             Some(Kind::NodesPowered(it)) => (None, &it.nodes[..]),
             Some(Kind::SuspectsChanged(it)) => (None, &it.nodes[..]),
+            Some(Kind::JobShrunk(it)) => (None, &it.nodes[..]),
+            Some(Kind::JobExpedited(it)) => (None, &it.kept_nodes[..]),
             Some(Kind::CrontabSet(it)) => (it.owner.as_ref(), &[][..]),
             Some(Kind::HostsInvited(it)) => (None, &it.hosts[..]),
             Some(Kind::HostJoined(it)) => (None, std::slice::from_ref(&it.host)),

@@ -82,7 +82,9 @@ impl LeafWriter {
             self.line("billing-millionths", run.billing_millionths)?;
             self.line("usage-factor-millionths", run.usage_factor_millionths)?;
         }
-        if record.attempt > 0 && !record.is_imported {
+        let lost_nodes = run.map(|run| run.lost_nodes).filter(|count| *count > 0);
+        self.optional("lost-nodes", lost_nodes)?;
+        if record.attempt > 0 && !record.is_imported || lost_nodes.is_some() {
             self.line("earlier-cpu-s", record.earlier_cpu_s)?;
             self.line("earlier-billing-millionths-s", record.earlier_billing_millionths_s)?;
         }

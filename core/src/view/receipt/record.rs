@@ -3,7 +3,8 @@
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{
-    Allocation, AttemptId, ImportedJob, JobSpec, JobState, Share, Tasks, TasksSplit, User,
+    Allocation, AttemptId, Charge, ImportedJob, JobShrunk, JobSpec, JobState, Share, Tasks,
+    TasksSplit, User,
 };
 use muster_slurm::units::JobId;
 use prost::Message;
@@ -47,7 +48,7 @@ pub struct JobRecord {
     pub(super) end_ms: Option<i64>,
     #[prost(message, optional, tag = "15")]
     pub(super) run: Option<RecordedRun>,
-    /// What the job's earlier attempts used together.
+    /// What the job's earlier attempts used together, with this one before its last loss of nodes.
     #[prost(uint64, tag = "16")]
     pub(super) earlier_cpu_s: u64,
     #[prost(uint64, tag = "17")]
@@ -86,6 +87,9 @@ pub(super) struct RecordedRun {
     pub billing_millionths: u64,
     #[prost(uint64, tag = "14")]
     pub usage_factor_millionths: u64,
+    /// How many nodes the attempt has outlived. The run then begins at the last loss.
+    #[prost(uint64, tag = "210")]
+    pub lost_nodes: u64,
 }
 
 /// Returns the records that an event makes or changes. `last` gives the record of a job's attempt with
@@ -136,6 +140,7 @@ pub fn records_after<E>(
             of(it.attempt)?.in_state(JobState::Running).with_run(|run| run.resume(now_ms))
         }
         Kind::JobThawed(it) => of(it.attempt)?.with_run(|run| run.thaw(it.frozen_ms)),
+        Kind::JobShrunk(it) => of(it.attempt)?.shrunk(it, now_ms),
         Kind::JobEnded(it) => {
             let record = of(it.attempt)?.with_run(|run| run.resume(it.end_ms));
             let ended = JobRecord { end_ms: Some(it.end_ms), state: it.state, ..record };
@@ -173,6 +178,8 @@ pub fn records_after<E>(
         | Kind::JobHeld(_)
         | Kind::JobWarned(_)
         | Kind::JobPreempted(_)
+        | Kind::JobExpedited(_)
+        | Kind::ExpediteLapsed(_)
         | Kind::Signalled(_)
         | Kind::Stopping(_)
         | Kind::StepStarted(_)
@@ -256,6 +263,13 @@ impl JobRecord {
         next.in_state(JobState::Pending).after(self)
     }
 
+    /// As in `sacct`, the record begins anew at the smaller size.
+    fn shrunk(self, shrunk: &JobShrunk, now_ms: i64) -> Self {
+        let so_far =
+            Self { end_ms: Some(now_ms), ..self.clone() }.with_run(|run| run.resume(now_ms));
+        self.after(&so_far).with_run(|run| run.shrink(shrunk, now_ms))
+    }
+
     /// Carries over what the job has used up to the end of `previous`.
     fn after(self, previous: &Self) -> Self {
         let seconds = previous.elapsed_s().unwrap_or(0);
@@ -279,7 +293,6 @@ impl RecordedRun {
     fn new(given: &Allocation, start_ms: i64) -> Self {
         let sum = |of: fn(&Share) -> u64| given.shares.iter().map(of).fold(0, u64::saturating_add);
         let charge = given.charge.clone().unwrap_or_default();
-        let others = charge.named.iter().filter(|(name, _)| *name != GPUS);
         Self {
             partition: text(&given.partition),
             start_ms,
@@ -288,11 +301,28 @@ impl RecordedRun {
             cpus: sum(|share| share.cpus.len() as u64),
             memory_mib: sum(|share| share.memory_mib),
             gpus: sum(|share| share.gpus.len() as u64),
-            other_tres: list(others.map(|(name, count)| format!("{name}={count}"))),
+            other_tres: other_tres(&charge),
             billing_millionths: charge.billing_millionths,
             usage_factor_millionths: charge.usage_factor_millionths,
             ..Self::default()
         }
+    }
+
+    fn shrink(&mut self, shrunk: &JobShrunk, now_ms: i64) {
+        let left = shrunk.left.unwrap_or_default();
+        let charge = shrunk.charge.clone().unwrap_or_default();
+        let is_left = |node: &&str| !shrunk.nodes.iter().any(|lost| lost == node);
+        self.node_list = Vec::from_iter(self.node_list.split(',').filter(is_left)).join(",");
+        self.lost_nodes += shrunk.nodes.len() as u64;
+        self.start_ms = now_ms;
+        self.suspended_ms = 0;
+        self.suspended_since_ms = self.suspended_since_ms.and(Some(now_ms));
+        self.nodes = left.nodes.into();
+        self.cpus = left.cpus.into();
+        self.memory_mib = left.memory_mib;
+        self.gpus = left.gpus.into();
+        self.other_tres = other_tres(&charge);
+        self.billing_millionths = charge.billing_millionths;
     }
 
     fn resume(&mut self, now_ms: i64) {
@@ -305,6 +335,11 @@ impl RecordedRun {
         self.frozen_ms += more;
         self.suspended_ms = self.suspended_ms.saturating_add(more);
     }
+}
+
+fn other_tres(charge: &Charge) -> String {
+    let others = charge.named.iter().filter(|(name, _)| *name != GPUS);
+    list(others.map(|(name, count)| format!("{name}={count}")))
 }
 
 fn recorded(tasks: &Tasks) -> RecordedTasks {

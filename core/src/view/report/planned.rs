@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::PartitionConfig;
+use muster_slurm::shrink::{lost_shares, totals};
 use muster_slurm::units::{Attempt, Time};
 use muster_slurm::usage::{Amounts, CPU, Period};
 
@@ -89,6 +90,10 @@ impl PlannedTime {
         let shares = job.run().into_iter().flat_map(|run| &run.allocation.shares);
         let held: i128 = shares.map(|share| share.cpus.len() as i128).sum();
         self.add(|hour| &mut hour.free, start, end, -held);
+        for loss in job.run().into_iter().flat_map(|run| &run.losses) {
+            let lost = totals(lost_shares(loss)).cpus;
+            self.add(|hour| &mut hour.free, start, Time(loss.at_ms), -i128::from(lost));
+        }
     }
 
     /// Takes back the part of a cancelled attempt's wait that the restored attempt has too.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Association, BilledRun, Head, JobSpec, Share, StoredBooks};
+use muster_proto::v1::{Association, BilledRun, BilledSize, Head, JobSpec, Share, StoredBooks};
 use muster_slurm::associations::Associations;
+use muster_slurm::shrink::{lost_shares, totals};
 use muster_slurm::units::{Attempt, Time};
 
-use crate::facts::{Facts, Job};
+use crate::facts::{Facts, Job, JobRun};
 
 /// The attempts that were credited, each with how many credits came before its own.
 pub type Credits = BTreeMap<Attempt, u64>;
@@ -134,6 +135,34 @@ pub(super) fn billed_run(job: &Job, now: Time, is_credited: bool) -> Option<Bill
         gpus: sum(|share| share.gpus.len() as u64),
         memory_mib: sum(|share| share.memory_mib),
         nodes: shares.len() as u64,
+        earlier_sizes: earlier_sizes(run, is_credited),
         billing_millionths: run.allocation.charge.as_ref().map_or(0, |it| it.billing_millionths),
     })
+}
+
+fn earlier_sizes(run: &JobRun, is_credited: bool) -> Vec<BilledSize> {
+    let mut held = None;
+    let sizes = run.losses.iter().rev().map(|loss| {
+        let held = held.get_or_insert_with(|| totals(&run.allocation.shares));
+        let lost = totals(lost_shares(loss));
+        held.cpus += lost.cpus;
+        held.gpus += lost.gpus;
+        held.nodes += lost.nodes;
+        held.memory_mib = held.memory_mib.saturating_add(lost.memory_mib);
+        BilledSize {
+            end_ms: loss.at_ms,
+            suspended_ms: match is_credited {
+                true => Time(loss.at_ms).since(run.started).as_millis() as u64,
+                false => loss.suspended_ms,
+            },
+            cpus: held.cpus.into(),
+            gpus: held.gpus.into(),
+            memory_mib: held.memory_mib,
+            nodes: held.nodes.into(),
+            billing_millionths: loss.charge.as_ref().map_or(0, |it| it.billing_millionths),
+        }
+    });
+    let mut sizes = Vec::from_iter(sizes);
+    sizes.reverse();
+    sizes
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::statement_line::Kind;
-use muster_proto::v1::{BilledRun, Statement, StatementLine};
+use muster_proto::v1::{BilledRun, BilledSize, Statement, StatementLine};
 use muster_slurm::limits::ITEMISED_CORRECTIONS;
 use muster_slurm::tres::decimal_of_millionths;
 use muster_slurm::units::{Time, Uid};
@@ -18,8 +18,35 @@ use crate::view::report::{seconds_within, user_name};
 struct Figures([i128; 6]);
 
 impl Figures {
-    fn add(&mut self, more: Self, sign: i128) {
-        self.0.iter_mut().zip(more.0).for_each(|(sum, more)| *sum += sign * more);
+    /// What a run used within a period, at each of its sizes. The start is not counted.
+    fn used(run: &BilledRun, period: Period) -> Self {
+        let &BilledRun {
+            end_ms,
+            suspended_ms,
+            cpus,
+            gpus,
+            memory_mib,
+            nodes,
+            billing_millionths,
+            ..
+        } = run;
+        let last =
+            BilledSize { end_ms, suspended_ms, cpus, gpus, memory_mib, nodes, billing_millionths };
+        let mut sum = Self::default();
+        let (mut start, mut suspended_before_ms) = (Time(run.start_ms), 0);
+        for size in run.earlier_sizes.iter().chain([&last]) {
+            let suspended_ms = size.suspended_ms.saturating_sub(suspended_before_ms);
+            let seconds = seconds_within(start, Time(size.end_ms), suspended_ms, period);
+            let held =
+                [0, size.cpus, size.gpus, size.memory_mib, size.nodes, size.billing_millionths];
+            sum.add(Self(held.map(i128::from)), seconds.into());
+            (start, suspended_before_ms) = (Time(size.end_ms), size.suspended_ms);
+        }
+        sum
+    }
+
+    fn add(&mut self, more: Self, times: i128) {
+        self.0.iter_mut().zip(more.0).for_each(|(sum, more)| *sum += times * more);
     }
 
     fn into_line(self, kind: Kind) -> StatementLine {
@@ -113,22 +140,18 @@ impl<'a> Ledger<'a> {
 
     /// What a run adds to this statement within a period, if anything.
     fn part(&self, (run, books): BookedRun, period: Period) -> Option<(Spender, Figures)> {
-        let (start, end) = (Time(run.start_ms), Time(run.end_ms));
         let so_far = Period { until: period.until.min(books.now()), ..period };
-        let seconds = i128::from(seconds_within(start, end, run.suspended_ms, so_far));
-        let starts = i128::from((period.since..period.until).contains(&start));
-        if seconds == 0 && starts == 0 {
+        let mut figures = Figures::used(run, so_far);
+        figures.0[0] = (period.since..period.until).contains(&Time(run.start_ms)).into();
+        if figures == Figures::default() {
             return None;
         }
         let user = user_name(&books.directory, run.association, &run.owner, Uid(run.uid));
         let Statement { account: top, user: only, .. } = &self.statement;
         let belongs = (only.is_empty() || *only == user) && books.has_below(top, run);
-        let [cpus, gpus, memory, nodes, cost] =
-            [run.cpus, run.gpus, run.memory_mib, run.nodes, run.billing_millionths]
-                .map(|amount| i128::from(amount) * seconds);
         belongs.then_some((
             Spender { account: run.account.clone(), user, imported: run.imported },
-            Figures([starts, cpus, gpus, memory, nodes, cost]),
+            figures,
         ))
     }
 

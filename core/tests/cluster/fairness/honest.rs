@@ -6,6 +6,7 @@ use muster_core::schedule::{Pass, Plan};
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::limit::Kind::{GrpTres, MaxJobs, MaxJobsAccrue};
 use muster_proto::v1::qos::Flag;
+use muster_proto::v1::update_nodes::Change;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -45,6 +46,11 @@ const EXTRAS: &[&str] = &[
     "q=meek,normal",
     "R=kept",
     ": c=2 t=3",
+    "expedite",
+    "expedite N=2",
+    "expedite N=2",
+    "expedite : c=2 t=3",
+    "no-kill N=2",
 ];
 const NODES: [&str; 4] = ["n1", "n2", "g1", "g2"];
 
@@ -56,6 +62,8 @@ enum Step {
     Wait(u64),
     ToggleSilence(usize),
     Suspect(usize),
+    /// Sets a node down, or resumes it.
+    ToggleOutage(usize),
     Reserve,
     Plan,
 }
@@ -71,6 +79,7 @@ fn step() -> impl Strategy<Value = Step> {
         6 => select(&[1, 2, 4, 25, 90][..]).prop_map(Step::Wait),
         2 => (0..NODES.len()).prop_map(Step::ToggleSilence),
         2 => (0..NODES.len()).prop_map(Step::Suspect),
+        4 => (0..NODES.len()).prop_map(Step::ToggleOutage),
         1 => Just(Step::Reserve),
         8 => Just(Step::Plan),
     ]
@@ -121,6 +130,16 @@ fn play(tuning: &str, steps: Vec<Step>) -> World {
                 let found = [Suspect { node: NODES[node].into(), ..Suspect::default() }];
                 let now = world.state.now();
                 world.apply(muster_core::decide::suspects::act_on(&world.state, &found, now))
+            }
+            Step::ToggleOutage(node) => {
+                let is_down = world.state.outage(NODES[node]).is_some();
+                world.set_nodes(NODES[node], if is_down { Change::Resume } else { Change::Down });
+                let stopping = |id: &_| {
+                    world.state.job(*id).is_some_and(|job| job.state() == JobState::Completing)
+                };
+                for id in Vec::from_iter(running.into_iter().filter(stopping)) {
+                    world.finish(id, exited(0));
+                }
             }
             Step::Reserve if world.state.reservation("kept").is_none() => {
                 reserve(&mut world, "g2", ALICE)

@@ -8,10 +8,11 @@ use muster_slurm::units::JobId;
 
 use crate::world::*;
 
-/// Starts a step from the words of a job, and `exact`, `overlap` or `cyclic`.
+/// Starts a step from the words of a job, and `exact`, `overlap`, `cyclic` or `no-kill`.
 pub fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Code> {
-    let (own, shared): (Vec<_>, Vec<_>) =
-        words.split_whitespace().partition(|word| ["exact", "overlap", "cyclic"].contains(word));
+    let (own, shared): (Vec<_>, Vec<_>) = words
+        .split_whitespace()
+        .partition(|word| ["exact", "overlap", "cyclic", "no-kill"].contains(word));
     let asked = spec(&shared.join(" ")).resources.unwrap();
     let resources = StepResources {
         min_nodes: asked.min_nodes,
@@ -27,7 +28,8 @@ pub fn start(world: &mut World, job: JobId, words: &str) -> Result<StepView, Cod
         plane: own.contains(&"cyclic").into(),
         ..StepResources::default()
     };
-    let spec = Some(StepSpec { resources: Some(resources), ..StepSpec::default() });
+    let no_kill = own.contains(&"no-kill");
+    let spec = Some(StepSpec { resources: Some(resources), no_kill, ..StepSpec::default() });
     world.ask(
         OWNER,
         Action::StartStep(StartStep {

@@ -51,6 +51,7 @@ pub(super) fn partition_over_time(text: &str) -> Result<Option<u32>, ExpectedSyn
 pub(super) const KILL_INVALID: &str = "kill_invalid_depend";
 const ARRAY_BOOKINGS: &str = "bf_max_job_array_resv";
 const ARRAY_TASKS: &str = "max_array_tasks";
+const KEEP_TIME: &str = "expedite_keep_time";
 const SCRIPT_SIZE: &str = "max_script_size";
 const SWITCH_WAIT: &str = "max_switch_wait";
 
@@ -65,7 +66,7 @@ struct Options {
 
 impl Options {
     /// The options that take a number, each with its field. 0 is not given.
-    fn numbers(&mut self) -> [(&'static str, &mut u32); 13] {
+    fn numbers(&mut self) -> [(&'static str, &mut u32); 14] {
         let own = &mut self.scheduler;
         [
             ("bf_job_part_count_reserve", &mut self.backfill_reservations),
@@ -79,15 +80,17 @@ impl Options {
             ("bf_min_age_reserve", &mut own.min_age_s),
             ("bf_min_prio_reserve", &mut own.min_priority),
             ("bf_window", &mut own.window_minutes),
+            (KEEP_TIME, &mut own.expedite_keep_s),
             (ARRAY_TASKS, &mut own.max_array_tasks),
             (SCRIPT_SIZE, &mut own.max_script_bytes),
         ]
     }
 
-    fn switches(&mut self) -> [(&'static str, &mut bool); 4] {
+    fn switches(&mut self) -> [(&'static str, &mut bool); 5] {
         [
             ("assoc_limit_stop", &mut self.scheduler.stops_at_limits),
             ("enable_user_top", &mut self.allows_user_top),
+            ("no_expedite", &mut self.scheduler.no_expedite),
             ("nohold_on_prolog_fail", &mut self.no_hold_on_prolog_failure),
             ("reduce_completing_frag", &mut self.scheduler.waits_by_partition),
         ]
@@ -103,8 +106,8 @@ fn find<T>(
 
 /// The value of the option `name`. `None` if it is more than Muster can do.
 fn amount(name: &str, text: &str) -> Result<Option<u32>, ValueError> {
-    // For these two, 0 would let no array or no script in.
-    let least = u64::from([ARRAY_TASKS, SCRIPT_SIZE].contains(&name));
+    // For these, 0 would let no array or no script in, or would stand for the default.
+    let least = u64::from([ARRAY_TASKS, SCRIPT_SIZE, KEEP_TIME].contains(&name));
     let amount = number::<u64>(text).filter(|amount| *amount >= least);
     let invalid = || ValueError::Invalid(format!("{name} takes a whole number from {least}"));
     Ok(match amount.ok_or_else(invalid)? {

@@ -73,7 +73,7 @@ JobSubmitPlugins=lua JobSubmitGresPrefix=gres: UsePAM=1 MusterLoginNodes=n2 Scro
 MpiParams=ports=12000-12999,disable_slurm_hydra_bootstrap OverTimeLimit=5 ResvOverRun=UNLIMITED CompleteWait=3
 SchedulerParameters=bf_window=60,bf_max_job_test=9,bf_max_job_user=8,bf_max_job_assoc=7,bf_max_job_part=6,\\
 bf_max_job_user_part=5,bf_max_job_start=4,bf_max_job_array_resv=3,bf_min_age_reserve=2,bf_min_prio_reserve=1,\\
-max_array_tasks=10,max_script_size=999,assoc_limit_stop,reduce_completing_frag
+expedite_keep_time=90,no_expedite,max_array_tasks=10,max_script_size=999,assoc_limit_stop,reduce_completing_frag
 PriorityFlags=ACCRUE_ALWAYS,SMALL_RELATIVE_TO_TIME,CALCULATE_RUNNING,DEPTH_OBLIVIOUS,NO_FAIR_TREE,INCR_ONLY,\\
 MAX_TRES_GRES,NO_NORMAL_ALL PriorityWeightTRES=CPU=10,GRES/gpu=20 FairShareDampeningFactor=4
 CreditNodeFailures=YES
