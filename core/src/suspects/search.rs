@@ -10,10 +10,12 @@ use super::sample::{PlaceId, Sample};
 use super::trials::{Trials, Weight};
 
 /// The chance that one search names any sound place is at most this.
-const FALSE_ALARMS: f64 = 0.01;
+const FALSE_ALARMS: f64 = 0.05;
 /// The last parts of the sample that are also searched by themselves, where a long good record would hide a
 /// new fault.
 const RECENT: [Duration; 2] = [Duration::from_hours(7 * 24), Duration::from_hours(24)];
+/// The share of [`FALSE_ALARMS`] that each of those gets.
+const RECENT_SHARE: f64 = 0.1;
 /// The likelihood ratio by which a place must beat another that shared its failures.
 const CLEAR_LEAD: f64 = 100.0;
 /// How many of those other places are tried.
@@ -51,11 +53,14 @@ pub fn search(sample: &mut Sample) -> Findings {
     let recent = RECENT.map(|span| sample.until - span).into_iter().filter(|it| *it > oldest);
     let starts = Vec::from_iter([sample.since].into_iter().chain(recent));
     let gpus = sample.places.iter().filter(|place| place.gpu.is_some()).count();
-    let families = starts.len() * if gpus > 0 { 2 } else { 1 };
-    let log_tests = [sample.places.len() - gpus, gpus].map(|it| ((it * families) as f64).ln());
+    let kinds = if gpus > 0 { 2 } else { 1 };
+    let tests = [sample.places.len() - gpus, gpus].map(|count| (count * kinds) as f64);
+    let whole_share = 1.0 - RECENT_SHARE * (starts.len() - 1) as f64;
 
     let mut findings = Findings::default();
     for since in starts {
+        let share = if since == sample.since { whole_share } else { RECENT_SHARE };
+        let log_tests = tests.map(|count| (count / share).ln());
         let trials = Trials::new(sample, &groups::members(&sample.since(since)));
         let mut search = Search { sample, trials, log_tests };
         findings.suspects.iter().for_each(|known| search.trials.set_aside(known.place));
