@@ -6,13 +6,14 @@ use jiff::tz::TimeZone;
 use muster_client::ClusterConnection;
 use muster_client::console::Exit;
 use muster_commands::queries::refusals::granted;
-use muster_commands::table::MemoryUnits;
+use muster_commands::table::{CellValue, MemoryUnits};
 use muster_commands::views::job::DisplayedJob;
 use muster_core::suspects::USUAL_SPAN;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{
     Answer, ClusterQuery, HistoryQuery, JobFilter, JobState, Share, TouchedJob,
 };
+use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::{counted, hostlist, moment, number};
 use muster_slurm::units::Time;
 
@@ -53,7 +54,9 @@ impl Hardware {
         let gpus = configured
             .map(|node| (&node.name, node.gpus.iter().map(|group| group.count).sum::<u32>()));
         let known = gpus.filter(|(_, count)| self.gpu.is_none_or(|gpu| gpu < *count));
-        let used = jobs.iter().flat_map(|job| job.shares().iter().filter(|it| self.is_in(job, it)));
+        let used = jobs
+            .iter()
+            .flat_map(|job| shares_since(job, i64::MIN).filter(|it| self.is_in(job, it)));
         let known = BTreeSet::from_iter(known.map(|it| it.0).chain(used.map(|share| &share.node)));
         match (self.nodes.iter().find(|node| !known.contains(node)), self.gpu) {
             (None, _) => Ok(()),
@@ -63,6 +66,12 @@ impl Hardware {
             }
         }
     }
+}
+
+/// The shares that an attempt has, and those that it has lost since this time.
+fn shares_since<'a>(job: &DisplayedJob<'a>, since_ms: i64) -> impl Iterator<Item = &'a Share> {
+    let losses = job.view.losses.iter().filter(move |loss| loss.at_ms >= since_ms);
+    job.shares().iter().chain(losses.flat_map(lost_shares))
 }
 
 /// The completed attempts come first, since nothing else shows that they may be wrong. Those that still run
@@ -75,6 +84,7 @@ pub async fn read(
 ) -> Result<Vec<TouchedJob>, Exit> {
     let cluster = granted(connection.read(Subject::Cluster(ClusterQuery::default())).await?)?;
     let usual = Time(until_ms.unwrap_or(cluster.now_ms)) - USUAL_SPAN;
+    let since_ms = since_ms.unwrap_or(usual.0);
     let filter = JobFilter {
         nodes: hostlist::fold(&hardware.nodes),
         states: vec![JobState::Running.into()],
@@ -82,7 +92,7 @@ pub async fn read(
     };
     let query = HistoryQuery {
         filter: Some(filter),
-        since_ms: since_ms.or(Some(usual.0)),
+        since_ms: Some(since_ms),
         until_ms,
         every_attempt: true,
         ..HistoryQuery::default()
@@ -90,7 +100,7 @@ pub async fn read(
     let answer = granted(connection.read(Subject::History(query)).await?)?;
     let mut jobs = Vec::from_iter(DisplayedJob::all(&answer, MemoryUnits::default()));
     hardware.check(&cluster, &jobs)?;
-    jobs.retain(|job| job.shares().iter().any(|share| hardware.is_in(job, share)));
+    jobs.retain(|job| shares_since(job, since_ms).any(|share| hardware.is_in(job, share)));
     jobs.sort_by_key(|job| {
         (job.view.state() != JobState::Completed, job.view.end_ms.is_some(), job.view.start_ms)
     });
@@ -102,7 +112,7 @@ pub async fn read(
         state: describe::state(job.view.state()).into(),
         start_ms: job.view.start_ms.unwrap_or_default(),
         end_ms: job.view.end_ms,
-        nodes: job.nodes().plain(),
+        nodes: CellValue::hosts(shares_since(job, i64::MIN).map(|share| &share.node)).plain(),
     };
     Ok(jobs.iter().map(row).collect())
 }

@@ -9,7 +9,10 @@ use std::time::Duration;
 use muster_proto::v1::outcome::Kind as Ending;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::suspect::Treatment;
-use muster_proto::v1::{GpuError, JobState, Suspect, SuspectExample, SuspectReport, SuspectXid};
+use muster_proto::v1::{
+    GpuError, JobState, Share, Suspect, SuspectExample, SuspectReport, SuspectXid,
+};
+use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{Attempt, JobId, Time};
 use muster_slurm::xid::{self, XidCause};
@@ -79,14 +82,16 @@ impl<'a> Evidence<'a> {
     /// other nodes.
     pub fn add_job(&mut self, job: &Job) {
         let Some((end, run)) = job.end().zip(job.run()) else { return };
-        if !self.state.has_seen(job) || run.nodes().any(|it| self.is_forgiven(it, run.started)) {
+        let lost = run.losses.iter().flat_map(|loss| lost_shares(loss));
+        let shares = Vec::from_iter(run.allocation.shares.iter().chain(lost));
+        let is_forgiven = |share: &&Share| self.is_forgiven(&share.node, run.started);
+        if !self.state.has_seen(job) || shares.iter().any(is_forgiven) {
             return;
         }
         let Some(failure) = self.failure(job, end, run) else { return };
-        let shares = &run.allocation.shares;
         let mut places = Vec::new();
         let mut gpu_count = 0;
-        for share in shares {
+        for share in &shares {
             let node = self.sample.node(&share.node);
             places.push(node);
             let gpus = share.gpus.iter().chain(&share.shared_gpu);
@@ -228,13 +233,17 @@ impl<'a> Evidence<'a> {
 fn lost_nodes<'a>(end: &'a JobEnd, run: &'a JobRun) -> BTreeMap<&'a str, Time> {
     let stop = end.stop.as_ref().filter(|stop| stop.cause() == Cause::NodeLost);
     let is_alone = end.state == JobState::NodeFail && run.allocation.shares.len() == 1;
-    let named = stop.map(|stop| &*stop.node).or(is_alone.then(|| run.host()));
+    let named = stop.map(|stop| &*stop.node).or(run.nodes().next().filter(|_| is_alone));
     let named = named.filter(|node| run.place_of(node).is_some()).map(|node| (node, end.at));
     let parts = run.progress.ended.iter().filter(|(_, outcome)| {
         matches!(outcome.kind(), Ending::Lost | Ending::NodeFault | Ending::PrologFailed)
     });
     let parts = parts.map(|(node, outcome)| (node.as_str(), Time(outcome.end_ms)));
-    named.into_iter().chain(parts).collect()
+    let outlived = run
+        .losses
+        .iter()
+        .flat_map(|loss| lost_shares(loss).map(|share| (share.node.as_str(), Time(loss.at_ms))));
+    named.into_iter().chain(parts).chain(outlived).collect()
 }
 
 fn is_a_fault(xid: u32) -> bool {

@@ -1,6 +1,7 @@
 //! Keeps wide jobs off suspect nodes, unless they could not run without them.
 
 use super::demand::JobDemand;
+use super::kept::kept_until;
 use super::offer::NodeOffer;
 use super::place::choose_within;
 use super::reserved;
@@ -57,10 +58,11 @@ fn excluding(demand: &JobDemand, nodes: &[NodePosition]) -> JobDemand {
 }
 
 /// Whether the job would fit now if no other job ran, on the nodes that are in service and that the
-/// reservations leave it.
+/// reservations leave it. A node that is kept for an expedited job is worth waiting for.
 fn can_run(demand: &JobDemand, partition: &Partition, state: &IndexedFacts) -> bool {
-    let span = reserved::span(state, demand, state.now());
     let room = |node| {
+        let start = kept_until(state, demand, node).unwrap_or_default().max(state.now());
+        let span = reserved::span(state, demand, start);
         let is_usable =
             state.takes_jobs(node, |_| true) && reserved::is_open(state, demand, node, &span);
         let all = is_usable.then(|| state.layout().capacity(node).clone())?;

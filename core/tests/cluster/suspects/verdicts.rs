@@ -107,6 +107,17 @@ fn one_crash_makes_no_suspect_and_many_name_the_node_that_was_lost() {
 }
 
 #[test]
+fn a_node_that_jobs_outlive_is_named_although_they_complete() {
+    let mut world = World::new();
+    for uid in USERS.repeat(5) {
+        let job = world.submit_as(uid, "N=4 no-kill");
+        crash(&mut world, "g1");
+        assert_eq!(world.status(job), "Completed");
+    }
+    assert_eq!(suspects(&world), "g1");
+}
+
+#[test]
 fn a_bad_gpu_is_named_and_not_its_node() {
     let mut world = World::new();
     for uid in USERS.repeat(6) {
