@@ -84,6 +84,7 @@ impl Sim {
             Subject::History(history),
             Subject::Queue(queue),
             Subject::Usage(ALL_TIME),
+            Subject::Suspects(Default::default()),
             Subject::Cluster(ClusterQuery::default()),
         ] {
             if self.read(ROOT, subject).await.is_none() {
