@@ -1,6 +1,7 @@
 //! The pages' figures are the commands' figures, and a search finds what was asked for.
 
 use super::scene::{ForwardedWeb, Scene, ZONE, cases};
+use crate::support::source;
 
 cases! {
     an_array_is_summed_up_by_state,
@@ -11,6 +12,7 @@ cases! {
     the_audit_page_finds_one_task,
     an_ordinary_user_is_told_who_may_verify,
     shares_are_those_of_sshare,
+    an_imported_job_is_marked,
 }
 
 /// Runs an array whose tasks fail unless their index `i` passes the shell's arithmetic test.
@@ -129,5 +131,14 @@ fn shares_are_those_of_sshare(scene @ Scene { browser, cluster, .. }: &Scene) {
     let bars = browser.texts(".chart title");
     for name in ["optics", "user ann"] {
         assert!(bars.contains(&format!("{name} has 75.0% of the shares")), "{bars:#?}");
+    }
+}
+
+fn an_imported_job_is_marked(scene @ Scene { browser, cluster, .. }: &Scene) {
+    let jobs = source("tests/cluster/slurm-jobs.txt");
+    cluster.sh(&format!("grep -E '^(JobID|700002)' {jobs:?} >jobs; muster import jobs"));
+    scene.open("job?job=700002");
+    for part in ["h1", "#attempts"] {
+        assert_eq!(browser.texts(&format!("{part} .badge")), ["FAILED", "imported"]);
     }
 }
