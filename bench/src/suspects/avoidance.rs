@@ -146,7 +146,8 @@ impl<'a> Cluster<'a> {
         let state = &self.leader.state;
         let mut evidence = Evidence::new(state, EPOCH, state.now());
         self.history.iter().for_each(|job| evidence.add_job(job));
-        let report = evidence.report(&PrivacyFilter::new(state, state, &User::default()), |_| None);
+        let report =
+            evidence.report(&PrivacyFilter::new(state, state, &User::default()), |_| None, || {});
         let events = decide::suspects::act_on(state, &report.suspects, state.now());
         self.leader.record(None, events);
     }

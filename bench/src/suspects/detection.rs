@@ -94,7 +94,7 @@ impl Detection {
                 failure: has_failed.then(Box::default),
             });
         }
-        let found = search(&mut sample).suspects;
+        let found = search(&mut sample, || {}).suspects;
         let named = Vec::from_iter(found.iter().map(|it| &sample.place(it.place).node));
         let bad = month.bad_nodes.map(node_name);
         self.bad_nodes_found += bad.iter().filter(|node| named.contains(node)).count();

@@ -9,6 +9,7 @@ use muster_slurm::units::Time;
 
 use super::context::QueryContext;
 use crate::error::RequestError;
+use crate::limiter::read_pool;
 
 impl QueryContext {
     pub fn suspects(&self, query: SuspectsQuery) -> Result<SuspectReport, RequestError> {
@@ -26,6 +27,7 @@ impl QueryContext {
             if has_room.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         has_room?;
-        Ok(evidence.report(&self.privacy(), |attempt| self.history.attempt(attempt).ok()))
+        let find = |attempt| self.history.attempt(attempt).ok();
+        Ok(evidence.report(&self.privacy(), find, || drop(read_pool::proceed())))
     }
 }

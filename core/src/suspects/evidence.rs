@@ -158,13 +158,14 @@ impl<'a> Evidence<'a> {
         self.state.node(node).and_then(|known| known.repaired).is_some_and(|since| time < since)
     }
 
-    /// `find` looks up an ended attempt.
+    /// `find` looks up an ended attempt, and `pause` is as for [`search`].
     pub fn report(
         mut self,
         privacy: &PrivacyFilter,
         find: impl Fn(Attempt) -> Option<Arc<Job>>,
+        pause: impl Fn(),
     ) -> SuspectReport {
-        let mut findings = search(&mut self.sample);
+        let mut findings = search(&mut self.sample, pause);
         let sample = &self.sample;
         findings.suspects.sort_by(|a, b| {
             let name = |it: &Finding| (&sample.place(it.place).node, sample.place(it.place).gpu);

@@ -46,7 +46,8 @@ struct Search<'a> {
     log_tests: [f64; 2],
 }
 
-pub fn search(sample: &mut Sample) -> Findings {
+/// `pause` is called often, so that a long search can let other work run.
+pub fn search(sample: &mut Sample, pause: impl Fn()) -> Findings {
     groups::sort(&mut sample.runs);
     let sample = &*sample;
     let oldest = sample.runs.iter().map(|run| run.ended).min().unwrap_or(sample.until);
@@ -64,7 +65,7 @@ pub fn search(sample: &mut Sample) -> Findings {
         let trials = Trials::new(sample, &groups::members(&sample.since(since)));
         let mut search = Search { sample, trials, log_tests };
         findings.suspects.iter().for_each(|known| search.trials.set_aside(known.place));
-        let (found, entangled) = search.pick(MOST_SUSPECTS - findings.suspects.len());
+        let (found, entangled) = search.pick(MOST_SUSPECTS - findings.suspects.len(), &pause);
         let confirmed = found.into_iter().filter_map(|it| search.confirm(it, since));
         findings.suspects.extend(confirmed);
         findings.entangled.extend(entangled);
@@ -77,14 +78,15 @@ pub fn search(sample: &mut Sample) -> Findings {
 
 impl Search<'_> {
     /// Sets aside up to `most` suspects. Returns them with their scores, and the entangled nodes.
-    fn pick(&mut self, most: usize) -> (Vec<(PlaceId, f64)>, Vec<PlaceId>) {
+    fn pick(&mut self, most: usize, pause: &dyn Fn()) -> (Vec<(PlaceId, f64)>, Vec<PlaceId>) {
         let mut found = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            let places = self.sample.place_ids();
+            let places = self.sample.place_ids().inspect(|_| pause());
             let scores = Vec::from_iter(places.map(|place| self.trials.weigh(place).score));
             let before = found.len();
             let mut entangled = Vec::new();
             for place in self.candidates(&scores) {
+                pause();
                 let weight = self.trials.weigh(place);
                 if self.chance(place, weight.score) > FALSE_ALARMS {
                     continue;

@@ -44,7 +44,9 @@ pub fn act_on(state: &State, found: &[Suspect], as_of: Time) -> Vec<Kind> {
     let share = config.nodes.len() * config.suspect_drain_percent as usize / 100;
     let limit = share.max(config.suspect_drain_limit as usize);
     let mut drained = BTreeSet::from_iter(nodes.into_iter().filter(is_drained));
-    for suspect in found.into_iter().filter(|it| state.outage(&it.node).is_none()) {
+    // A silent node would return by itself. Any other outage has a reason that must not be replaced.
+    let is_silent_or_up = |it: &&Suspect| state.outage(&it.node).is_none_or(|it| it.silent);
+    for suspect in found.into_iter().filter(is_silent_or_up) {
         if drained.len() < limit && drained.insert(&suspect.node) {
             events.extend(drain_for_fault(state, &suspect.node, reason(suspect)));
         }

@@ -8,7 +8,9 @@ impl Facts {
     /// Call this before the change is applied. A node was in repair if a person had taken it out of service,
     /// or if it was out of service as a suspect. A node that only crashed and came back keeps its record.
     pub(super) fn note_repair(&mut self, NodeChanged { node, outage }: &NodeChanged) {
-        let awaits_a_person = |it: &Outage| it.drained && !it.unfit || it.down && !it.silent;
+        let returns_if_heard = self.config.return_to_service;
+        let awaits_a_person =
+            |it: &Outage| it.drained && !it.unfit || it.down && !(it.silent && returns_if_heard);
         let was_in_repair = self.outage(node).is_some_and(|old| {
             awaits_a_person(old) && (!old.by.is_empty() || self.suspects.contains(node))
         });

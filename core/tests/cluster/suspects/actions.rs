@@ -1,5 +1,6 @@
 //! Avoiding and draining suspects, and the clean record after a repair.
 
+use muster_core::decide;
 use muster_core::decide::suspects::act_on;
 use muster_proto::v1::update_nodes::Change;
 
@@ -116,4 +117,20 @@ fn a_repaired_node_is_no_longer_avoided_until_it_fails_again() {
     try_nodes(&mut world, &USERS, &["n1"]);
     look(&mut world);
     assert!(world.state.suspects().contains("n1"));
+}
+
+#[test]
+fn a_suspect_that_is_down_is_cleared_by_a_person_and_not_by_its_return() {
+    for (settings, is_drained) in [("SuspectDrainLimit=1", true), ("SuspectAvoidWidth=2", false)] {
+        let mut world = World::with(settings);
+        try_nodes(&mut world, &USERS, &["n1"]);
+        world.happen(decide::set_down_silent(&world.state, "n1"));
+        look(&mut world);
+        world.happen(decide::return_to_service(&world.state, "n1"));
+        assert_eq!((&*suspects(&world), drained(&world) == ["n1"]), ("n1", is_drained));
+    }
+    let mut world = with_bad_node("SuspectAvoidWidth=2 ReturnToService=0");
+    world.happen(decide::set_down_silent(&world.state, "n1"));
+    world.set_nodes("n1", Change::Resume);
+    assert_eq!(suspects(&world), "");
 }

@@ -42,7 +42,7 @@ fn report_for(world: &World, uid: u32) -> SuspectReport {
     }
     world.ended.values().for_each(|job| evidence.add_job(job));
     let find = |attempt: Attempt| world.ended.get(&attempt.job).cloned().map(Arc::new);
-    evidence.report(&PrivacyFilter::new(state, state, &reader), find)
+    evidence.report(&PrivacyFilter::new(state, state, &reader), find, || {})
 }
 
 /// Such as `g1:0 n2`, for a GPU and a node.
