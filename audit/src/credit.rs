@@ -11,9 +11,9 @@ use muster_proto::v1::{AttemptId, CreditAttempts, JobState, reply};
 use muster_slurm::limits::CREDITS_PER_COMMAND;
 use muster_slurm::syntax::duration::padded;
 
+use super::attempts::attempts_query;
 use super::describe;
 use super::job_id::parse_job_id;
-use super::why::attempts_query;
 
 #[derive(Args)]
 pub struct CreditArgs {
