@@ -37,6 +37,7 @@ pub struct RecoveredSpool {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "inputs are handled one at a time")]
 pub enum NodeInput {
     /// A new session is open, in place of any other.
     Connected,
