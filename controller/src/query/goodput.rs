@@ -13,7 +13,8 @@ impl QueryContext {
         let period =
             Period { since: Time(query.since_ms), until: self.now.min(Time(query.until_ms)) };
         let capacities = self.history.capacities(period, self.position.index)?;
-        let mut goodput = Goodput::new(&self.state, self.now, period, &capacities);
+        let kept = self.history.kept_for_expedited(period, self.position.index)?;
+        let mut goodput = Goodput::new(&self.state, self.now, period, &capacities, &kept);
         let mut claim = self.claim();
         self.each_alive(period, |job| {
             claim.grow(Goodput::BYTES_PER_ATTEMPT)?;

@@ -29,7 +29,7 @@ type CreditRow = (u64, u64, u32);
 
 /// The rows that have yet to be written, encoded and by their keys. A row never changes.
 #[derive(Clone, Default)]
-pub struct PeriodRows(OrdMap<Vec<u8>, Arc<[u8]>>);
+pub struct PeriodRows(pub(super) OrdMap<Vec<u8>, Arc<[u8]>>);
 
 impl PeriodRows {
     /// Notes an entry that has been applied to `facts`. `closed_before` is how many periods were

@@ -3,6 +3,7 @@
 use muster_proto::v1::transaction::Origin;
 use muster_proto::v1::{JobCredited, JobState};
 
+use super::job::LoggedSize;
 use super::model::LogModel;
 use crate::check::{Rule, RuleResult, require};
 
@@ -26,14 +27,18 @@ impl LogModel {
         let was_credited = std::mem::replace(&mut attempt.is_credited, true);
         require!(ExactlyOnce, !was_credited, "{credited:?} is the attempt's second credit");
 
-        let ran_ms = (end_ms - attempt.started_ms - attempt.paused_ms(end_ms)).max(0) as u64;
-        let cpus: u64 = attempt.shares().map(|share| share.cpus.len() as u64).sum();
-        let charge = attempt.allocation.as_ref().and_then(|it| it.charge.as_ref());
-        let rate = cpus * charge.map_or(0, |charge| charge.usage_factor_millionths);
+        let (mut ran_ms, mut charged) = (0, 0);
+        for LoggedSize { allocation, lasted_ms, paused_ms } in attempt.sizes(end_ms) {
+            let running_ms = (lasted_ms.end - lasted_ms.start - paused_ms).max(0) as u64;
+            let cpus: u64 = allocation.shares.iter().map(|share| share.cpus.len() as u64).sum();
+            let factor = allocation.charge.as_ref().map_or(0, |it| it.usage_factor_millionths);
+            ran_ms += running_ms;
+            charged += running_ms * cpus * factor;
+        }
+        let most = charged.div_ceil(1_000_000);
         let is_its_charge = credited.ran_ms == ran_ms
-            && credited.rate_millionths.get("cpu") == Some(&rate)
-            && credited.payers.iter().all(|payer| payer.counted_ms <= ran_ms);
-        require!(Statements, is_its_charge, "{credited:?} is for {ran_ms} ms at {rate}");
+            && credited.payers.iter().all(|it| it.usage.get("cpu").is_some_and(|cpu| *cpu <= most));
+        require!(Statements, is_its_charge, "{credited:?} is for {ran_ms} ms and {most} CPU ms");
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{Answer, GoodputClasses, GoodputQuery, JobState, NodeConfig};
 
-use super::job::LoggedAttempt;
+use super::job::{LoggedAttempt, LoggedSize};
 use super::model::LogModel;
 use crate::check::{RuleResult, require};
 
@@ -27,16 +27,22 @@ impl LoggedAttempt {
     /// The CPUs that the attempt kept from others, times its seconds in `period` without suspensions.
     fn held_cpu_seconds(&self, period: &Range<i64>, now_ms: i64) -> i64 {
         let end_ms = self.end.as_ref().map_or(now_ms, |end| end.end_ms);
-        let (start, end) = (self.started_ms / 1000, end_ms / 1000);
-        let without = |paused_ms: i64| {
-            let elapsed = ((end_ms - paused_ms) / 1000 - start).max(0);
-            let by =
-                |second: i64| elapsed * (second.min(end) - start).max(0) / (end - start).max(1);
-            (by(period.end) - by(period.start)).max(0)
-        };
-        let paused_ms = self.paused_ms(end_ms);
-        let cpus = self.shares().map(|share| (share.cpus.len() + share.system_cpus.len()) as i64);
-        cpus.sum::<i64>() * without(paused_ms - self.frozen_ms).max(without(paused_ms))
+        let mut frozen_ms = self.frozen_ms;
+        let parts = self.sizes(end_ms).into_iter().rev().map(|size| {
+            let LoggedSize { allocation, lasted_ms, paused_ms } = size;
+            let (start, end) = (lasted_ms.start / 1000, lasted_ms.end / 1000);
+            let without = |paused_ms: i64| {
+                let elapsed = ((lasted_ms.end - paused_ms) / 1000 - start).max(0);
+                let by =
+                    |second: i64| elapsed * (second.min(end) - start).max(0) / (end - start).max(1);
+                (by(period.end) - by(period.start)).max(0)
+            };
+            let suspended_ms = (paused_ms - frozen_ms).max(0);
+            frozen_ms = (frozen_ms - paused_ms).max(0);
+            let cpus = allocation.shares.iter().map(|it| it.cpus.len() + it.system_cpus.len());
+            cpus.sum::<usize>() as i64 * without(suspended_ms).max(without(paused_ms))
+        });
+        parts.sum()
     }
 }
 
@@ -97,6 +103,7 @@ impl LogModel {
             let attempts = attempts().filter(|it| state.is_none_or(|state| it.state() == state));
             attempts.map(|it| it.held_cpu_seconds(&period, answer.now_ms)).sum::<i64>() as u64
         };
+        let has_shrunk = attempts().any(|attempt| !attempt.losses.is_empty());
         let of_jobs = cpu.used + cpu.idle - cpu.reserved + cpu.fault + cpu.preempted;
         let [all, failed, preempted] =
             [None, Some(JobState::NodeFail), Some(JobState::Preempted)].map(held);
@@ -104,7 +111,8 @@ impl LogModel {
             Goodput,
             of_jobs + cpu.overcommitted == all
                 && cpu.fault + cpu.overcommitted >= failed
-                && (cpu.preempted..=cpu.preempted + cpu.overcommitted).contains(&preempted),
+                && cpu.preempted <= preempted
+                && (cpu.preempted + cpu.overcommitted >= preempted || has_shrunk),
             "{cpu:?} in {period:?}, where jobs held {all}, {failed} failed and {preempted} were preempted"
         );
         Ok(())

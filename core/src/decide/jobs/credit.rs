@@ -8,14 +8,14 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{CreditAttempts, CreditedPayer, JobCredited, JobState, Refusal};
 use muster_slurm::limits::{CREDITS_PER_COMMAND, NAME_BYTES};
 use muster_slurm::refusal::{Code, refuse_with};
-use muster_slurm::tres::BILLION;
+use muster_slurm::tres::{BILLION, MILLION, Tres};
 use muster_slurm::units::{Attempt, Minutes, Time};
 
 use super::final_state::is_shutdown;
 use crate::decide::Decision;
 use crate::decide::cluster::import::{half_life, mean_remainder};
 use crate::decide::select::CommandContext;
-use crate::facts::{Job, Payer, rate};
+use crate::facts::{Job, Payer, RunSize, rate_of};
 use crate::state::State;
 
 pub(in crate::decide) fn credit(
@@ -55,44 +55,43 @@ pub(in crate::decide) fn credit(
 /// The credits that follow once these attempts have ended.
 pub fn credit_node_failures(state: &State, ended: &[Job]) -> Vec<Kind> {
     let is_on = state.config().credits_node_failures;
-    let lost = ended.iter().filter(|job| is_on && has_lost_a_node(state, job));
+    let lost = ended.iter().filter(|job| is_on && has_lost_a_node(job));
     lost.filter_map(|job| credited(state, job, "CreditNodeFailures")).collect()
 }
 
 /// Whether the attempt ended because a node went down, rebooted or was shut down. A failed Prolog or
 /// launch, or a supervisor that died on a sound node, may be the job's own doing.
-fn has_lost_a_node(state: &State, job: &Job) -> bool {
+fn has_lost_a_node(job: &Job) -> bool {
     let Some((end, run)) = job.end().zip(job.run()) else { return false };
-    let is_lost = |node: &str| {
-        state.outage(node).is_some_and(|outage| outage.down)
-            || state.node(node).is_some_and(|known| known.booted > Some(run.started))
-    };
-    let mut outcomes = end.outcome.iter().chain(run.progress.ended.values());
+    let outcomes = run.nodes().filter_map(|node| run.progress.ended.get(node));
     end.state == JobState::NodeFail
-        && !end.is_imported
-        && (run.nodes().any(is_lost) || outcomes.any(is_shutdown))
+        && outcomes.chain(&end.outcome).any(|it| it.is_lost_with_node || is_shutdown(it))
 }
 
 /// `None` unless the attempt has run and ended.
 fn credited(state: &State, job: &Job, reason: &str) -> Option<Kind> {
     let (run, end) = (job.run()?, job.end()?.at);
-    let lasted = end.since(run.started);
-    let ran_ms = lasted.saturating_sub(run.suspension.total(end)).as_millis();
     let payers = Payer::all(&job.spec, run.allocation.charge.as_ref());
-    let payers = payers.filter_map(|payer| heir(state, job, payer)).map(|payer| {
-        let counted = still_counted(state, &payer, run.started, end).as_millis();
-        let counted_ms = (counted * ran_ms).checked_div(lasted.as_millis()).unwrap_or(0) as u64;
-        CreditedPayer { payer: Some(payer.into()), counted_ms }
+    let payers = payers.filter_map(|payer| heir(state, job, payer));
+    let mut charged = Vec::from_iter(payers.map(|payer| (payer, Tres::default())));
+    let mut ran_ms = 0;
+    run.each_size(end, |RunSize { allocation, start, end, paused }| {
+        let (lasted_ms, rate) = (end.since(start).as_millis(), rate_of(allocation));
+        let running_ms = lasted_ms.saturating_sub(paused.as_millis());
+        ran_ms += running_ms as u64;
+        for (payer, usage) in &mut charged {
+            let counted_ms = still_counted(state, payer, start, end).as_millis() * running_ms;
+            usage.add(&rate.scaled(counted_ms / lasted_ms.max(1), 1));
+        }
     });
-    let rate = rate(job);
-    let rates = rate.iter().map(|(tres, rate)| (tres.into(), rate.try_into().unwrap_or(u64::MAX)));
-    Some(Kind::JobCredited(JobCredited {
-        attempt: Some(job.attempt.into()),
-        reason: reason.into(),
-        ran_ms: ran_ms as u64,
-        rate_millionths: rates.collect(),
-        payers: payers.collect(),
-    }))
+    let payers = charged.into_iter().map(|(payer, usage)| {
+        let whole = |millionths: u128| millionths.div_ceil(MILLION).try_into().unwrap_or(u64::MAX);
+        let usage = usage.iter().map(|(tres, amount)| (tres.into(), whole(amount))).collect();
+        CreditedPayer { payer: Some(payer.into()), usage }
+    });
+    let attempt = Some(job.attempt.into());
+    let payers = payers.collect();
+    Some(Kind::JobCredited(JobCredited { attempt, reason: reason.into(), ran_ms, payers }))
 }
 
 /// Who has the payer's usage today. That of a deleted association has passed to the nearest account

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 pub use capacity::ClusterCapacity;
 pub use capacity_change::{CapacityChange, CapacityRecorder};
-pub use goodput::Goodput;
+pub use goodput::{Goodput, kept_for_expedited};
 use muster_proto::v1::{Allocation, JobView, Share, UsageQuery};
 use muster_slurm::associations::{Associations, ROOT};
 use muster_slurm::units::{Time, Uid};

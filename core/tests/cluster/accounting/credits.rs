@@ -111,3 +111,17 @@ fn the_credit_of_a_user_who_has_left_goes_to_the_account() {
     world.credit(ROOT, job).unwrap();
     assert_eq!(world.cpu_seconds(None), [0, 0]);
 }
+
+#[test]
+fn a_job_that_outlived_a_node_is_credited_at_each_of_its_sizes() {
+    let mut world = lab(NO_DECAY);
+    world.run_for(OWNER, 60, outcome::Kind::Ran);
+    let job = world.submit("w=g[1-2] N=2 no-kill");
+    world.wait(60);
+    world.set_nodes("g2", Change::Down);
+    world.wait(60);
+    world.finish(job, Outcome { end_ms: world.state.now().0, ..exited(0) });
+    assert_eq!(world.cpu_seconds(Some(OWNER)), [300, 300]);
+    world.credit(ROOT, job).unwrap();
+    assert_eq!(world.cpu_seconds(Some(OWNER)), [120, 120]);
+}

@@ -1,10 +1,10 @@
 //! The classes of `sreport cluster goodput`. The usual cluster has 16 CPUs and 4 GPUs.
 
-use muster_core::view::report::{ClusterCapacity, Goodput};
+use muster_core::view::report::{ClusterCapacity, Goodput, kept_for_expedited};
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::update_nodes::Change;
 use muster_slurm::units::{JobId, Time};
-use muster_slurm::usage::Period;
+use muster_slurm::usage::{Amounts, Period};
 
 use crate::world::*;
 
@@ -12,15 +12,17 @@ use crate::world::*;
 struct Site {
     world: World,
     capacities: Vec<(Time, ClusterCapacity)>,
+    kept: Vec<(Time, Amounts)>,
 }
 
 impl Site {
     fn with(lines: &str) -> Self {
-        Self { world: World::with(lines), capacities: Vec::new() }
+        Self { world: World::with(lines), capacities: Vec::new(), kept: Vec::new() }
     }
 
     fn wait(&mut self, seconds: u64) {
         self.capacities.push((self.world.state.now(), ClusterCapacity::of(&self.world.state)));
+        self.kept.push((self.world.state.now(), kept_for_expedited(&self.world.state)));
         self.world.wait(seconds);
     }
 
@@ -41,7 +43,7 @@ impl Site {
     fn goodput(&self, tres: &str, since_s: i64, until_s: i64) -> String {
         let state = &self.world.state;
         let period = Period { since: Time(since_s * 1000), until: Time(until_s * 1000) };
-        let mut goodput = Goodput::new(state, state.now(), period, &self.capacities);
+        let mut goodput = Goodput::new(state, state.now(), period, &self.capacities, &self.kept);
         state.jobs(..).for_each(|job| goodput.count(job));
         self.world.ended.values().for_each(|job| goodput.count(job));
         let it = goodput.finish().by_tres[tres];
@@ -197,4 +199,27 @@ fn the_capacity_follows_the_configuration() {
     }
     site.wait(10);
     assert_eq!(site.goodput("cpu", 5, 40), "free=660");
+}
+
+#[test]
+fn a_job_that_outlives_a_node_loses_only_that_nodes_time() {
+    let mut site = Site::with("");
+    let job = site.world.submit("w=g[1-2] N=2 c=4 gpu=2 no-kill");
+    site.wait(10);
+    site.world.set_nodes("g2", Change::Down);
+    site.wait(10);
+    site.finish(job, 60, Some(40), None);
+    assert_eq!(site.goodput("cpu", 0, 20), "used=60 idle=20 fault=40 drained=40 free=160");
+    assert_eq!(site.goodput("gres/gpu:a100", 0, 20), "used=40 fault=20 drained=20");
+}
+
+#[test]
+fn the_nodes_that_are_kept_for_an_expedited_job_are_held() {
+    let mut site = Site::with("");
+    let job = site.world.submit("w=g[1-2] N=2 expedite");
+    site.world.set_nodes("g2", Change::Down);
+    site.world.report("g1", site.world.unit(job, None), exited(1));
+    site.wait(10);
+    assert_eq!(site.goodput("cpu", 0, 10), "drained=40 held=40 free=80");
+    assert_eq!(site.goodput("gres/gpu", 0, 10), "drained=20 held=20");
 }

@@ -16,13 +16,12 @@ pub(super) enum Loss {
 }
 
 /// What an attempt held of one resource in the period, in amounts times seconds.
+#[derive(Default)]
 pub(super) struct HeldTime {
     pub all: u64,
     /// The part in which the attempt ran, and the part in which its nodes had it frozen.
     pub running: u64,
     pub frozen: u64,
-    /// `None` if it was not measured.
-    pub used: Option<u64>,
 }
 
 impl Loss {
@@ -34,14 +33,15 @@ impl Loss {
         }
     }
 
-    pub fn classify(self, time: &HeldTime, classes: &mut GoodputClasses) {
+    /// `measured` is how much of the time was used, if that is known.
+    pub fn classify(self, time: &HeldTime, measured: Option<u64>, classes: &mut GoodputClasses) {
         match self {
             Self::Fault => classes.fault += time.all,
             Self::Preemption => classes.preempted += time.all,
             Self::None => {
-                let used = time.used.map_or(time.running, |used| used.min(time.running));
+                let used = measured.map_or(time.running, |used| used.min(time.running));
                 classes.used += used;
-                classes.unmeasured += if time.used.is_none() { used } else { 0 };
+                classes.unmeasured += if measured.is_none() { used } else { 0 };
                 classes.fault += time.frozen;
                 classes.idle += time.all - time.frozen - used;
             }

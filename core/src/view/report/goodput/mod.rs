@@ -4,6 +4,7 @@
 //! by a sweep over the period (`tally`), which also finds any time that jobs held beyond the capacity.
 
 mod attempt;
+mod kept;
 mod tally;
 mod timeline;
 
@@ -11,8 +12,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use attempt::{HeldTime, Loss, used_within};
-use muster_proto::v1::{GoodputView, PartitionConfig};
+pub use kept::kept_for_expedited;
+use muster_proto::v1::{Allocation, GoodputView, PartitionConfig, Share};
 use muster_slurm::curves::Curve;
+use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::gres;
 use muster_slurm::tres::Tres;
 use muster_slurm::units::Time;
@@ -21,7 +24,7 @@ use tally::{Level, ResourceTally};
 use timeline::{Span, length};
 
 use super::{ClusterCapacity, held, seconds_within};
-use crate::facts::{Job, JobRun};
+use crate::facts::{Job, JobRun, RunSize};
 use crate::index::{JobDemand, gpu_groups};
 use crate::state::State;
 
@@ -49,12 +52,13 @@ impl<'a> Goodput<'a> {
     /// About the most memory that counting an attempt takes.
     pub const BYTES_PER_ATTEMPT: usize = 64;
 
-    /// `asked` must end by `now`. Each of `capacities`, which are in order, lasts until the next.
+    /// `asked` must end by `now`. `kept` has what [`kept_for_expedited`] gave over time.
     pub fn new(
         state: &'a State,
         now: Time,
         asked: Period,
         capacities: &[(Time, ClusterCapacity)],
+        kept: &[(Time, Amounts)],
     ) -> Self {
         let founded = capacities.first().map_or(asked.until, |(time, _)| *time);
         let mut goodput = Self {
@@ -65,9 +69,14 @@ impl<'a> Goodput<'a> {
             by_tres: BTreeMap::from([(CPU.into(), ResourceTally::default())]),
             shard_uses: BTreeMap::new(),
         };
-        let ends = capacities.iter().skip(1).map(|(time, _)| *time).chain([asked.until]);
-        for ((from, capacity), to) in capacities.iter().zip(ends) {
-            goodput.add_capacity(capacity, *from, to);
+        for (capacity, from, to) in lasting(capacities) {
+            goodput.add_capacity(capacity, from, to);
+        }
+        for (amounts, from, to) in lasting(kept) {
+            let span = goodput.span(from, to);
+            for (tres, amount) in classed(amounts) {
+                goodput.tally(tres).add(Level::Kept, &span, amount);
+            }
         }
         goodput
     }
@@ -93,7 +102,12 @@ impl<'a> Goodput<'a> {
     pub fn count(&mut self, job: &Job) {
         let given = job.run().map(|run| (run, held(&run.allocation)));
         if let Some((run, amounts)) = &given {
-            self.count_run(job, run, amounts);
+            if job.is_imported() {
+                self.count_elsewhere(job, run, amounts);
+            }
+            if self.is_own(job) {
+                self.count_run(job, run, amounts);
+            }
         }
         if self.is_own(job) {
             self.count_wait(job, given.map(|(_, amounts)| amounts));
@@ -105,56 +119,82 @@ impl<'a> Goodput<'a> {
         !job.is_imported() || self.state.is_shadow()
     }
 
-    fn count_run(&mut self, job: &Job, run: &JobRun, amounts: &Amounts) {
-        let end = job.end().map_or(self.now, |end| end.at);
-        let period = self.period;
-        let seconds_without = |pause: Duration, period| {
-            seconds_within(run.started, end, pause.as_millis() as u64, period)
-        };
-        let paused = run.suspension.total(end);
-        if job.is_imported() {
-            let elsewhere = match self.is_own(job) {
-                true => self.asked.within(Period { since: Time(0), until: period.since }),
-                false => self.asked,
-            };
-            for (tres, amount) in classed(amounts) {
-                let imported = &mut self.tally(tres).classes.imported;
-                let more = amount.saturating_mul(seconds_without(paused, elsewhere));
-                *imported = imported.saturating_add(more);
-            }
+    fn end_of(&self, job: &Job) -> Time {
+        job.end().map_or(self.now, |end| end.at)
+    }
+
+    /// Adds the time of an imported attempt for which the log has no capacity.
+    fn count_elsewhere(&mut self, job: &Job, run: &JobRun, amounts: &Amounts) {
+        let until = if self.is_own(job) { self.period.since } else { Time::FOR_EVER };
+        let period = self.asked.within(Period { since: Time(0), until });
+        let end = self.end_of(job);
+        let paused_ms = run.suspension.total(end).as_millis() as u64;
+        let seconds = seconds_within(run.started, end, paused_ms, period);
+        for (tres, amount) in classed(amounts) {
+            let imported = &mut self.tally(tres).classes.imported;
+            *imported = imported.saturating_add(amount.saturating_mul(seconds));
         }
-        let span = self.span(run.started, end);
-        if span.is_empty() || !self.is_own(job) {
+    }
+
+    /// `left` is what the attempt had at last. What it had beyond that was lost with a node.
+    fn count_run(&mut self, job: &Job, run: &JobRun, left: &Amounts) {
+        let (period, loss) = (self.period, Loss::of(job));
+        let whole = self.span(run.started, self.end_of(job));
+        if whole.is_empty() {
             return;
         }
-
-        let suspended = paused.saturating_sub(run.suspension.frozen);
-        let running_s = seconds_without(paused, period);
-        let unsuspended_s = seconds_without(suspended, period).max(running_s);
-        let shares = &run.allocation.shares;
-        let system_cpus: u64 = shares.iter().map(|share| share.system_cpus.len() as u64).sum();
-        let loss = Loss::of(job);
-        for (tres, amount) in classed(amounts) {
-            // A suspended job gives up its CPUs, and keeps its GPUs.
-            let (taken, taken_s, used) = match tres {
-                CPU => (amount + system_cpus, unsuspended_s, used_within(job, Curve::Cpu, &span)),
-                _ => {
-                    let busy = used_within(job, Curve::Gpu, &span);
-                    let share = |busy: u64| busy.saturating_mul(amount) / amounts[GPU].max(amount);
-                    (amount, length(&span), busy.map(share))
-                }
+        let mut times = BTreeMap::<String, HeldTime>::new();
+        let mut frozen = run.suspension.frozen;
+        run.each_size(self.end_of(job), |RunSize { allocation, start, end, paused }| {
+            let suspended = paused.saturating_sub(frozen);
+            frozen = frozen.saturating_sub(paused);
+            let span = self.span(start, end);
+            let without =
+                |pause: Duration| seconds_within(start, end, pause.as_millis() as u64, period);
+            let running_s = without(paused);
+            let unsuspended_s = without(suspended).max(running_s);
+            for (tres, amount) in classed(&held(allocation)) {
+                // A suspended job gives up its CPUs, and keeps its GPUs.
+                let (seconds, [system, system_left]) = match tres {
+                    CPU => (unsuspended_s, [allocation, &*run.allocation].map(system_cpus)),
+                    _ => (length(&span), [0, 0]),
+                };
+                let tally = self.tally(tres);
+                tally.allocate(&job.spec.reservation, &span, seconds, amount + system);
+                let remaining = left.get(tres).map_or(0, |left| amount.min(*left));
+                tally.classes.fault += (amount - remaining + system - system_left) * seconds;
+                let time = times.entry(tres.into()).or_default();
+                time.all += (remaining + system_left) * seconds;
+                time.running += remaining * running_s;
+                time.frozen += remaining * (unsuspended_s - running_s);
+            }
+        });
+        for (tres, time) in times {
+            let of_model = |busy: u64| {
+                busy.saturating_mul(left.get(&tres).copied().unwrap_or(0)) / left[GPU].max(1)
             };
-            let running = amount * running_s;
-            let frozen = amount * (unsuspended_s - running_s);
-            let tally = self.tally(tres);
-            tally.allocate(&job.spec.reservation, &span, taken_s, taken);
-            let time = HeldTime { all: taken * taken_s, running, frozen, used };
-            loss.classify(&time, &mut tally.classes);
+            let used = match &*tres {
+                CPU => used_within(job, Curve::Cpu, &whole),
+                _ => used_within(job, Curve::Gpu, &whole).map(of_model),
+            };
+            loss.classify(&time, used, &mut self.tally(&tres).classes);
         }
-        for (node, gpu) in shares.iter().filter_map(|it| Some((it.node.clone(), it.shared_gpu?))) {
+
+        for share in &run.allocation.shares {
+            self.note_shards(job, share, &whole, loss);
+        }
+        for node_loss in &run.losses {
+            let span = self.span(run.started, Time(node_loss.at_ms));
+            lost_shares(node_loss)
+                .for_each(|share| self.note_shards(job, share, &span, Loss::Fault));
+        }
+    }
+
+    fn note_shards(&mut self, job: &Job, share: &Share, span: &Span, loss: Loss) {
+        if let Some(gpu) = share.shared_gpu.filter(|_| !span.is_empty()) {
             let reservation = job.spec.reservation.clone();
             let shard_use = ShardUse { span: span.clone(), loss, reservation };
-            self.shard_uses.entry((node, gpu)).or_default().push(shard_use);
+            self.shard_uses.entry((share.node.clone(), gpu)).or_default().push(shard_use);
         }
     }
 
@@ -206,11 +246,11 @@ impl<'a> Goodput<'a> {
                 let span = span.start.max(counted_until)..span.end;
                 counted_until = counted_until.max(span.end);
                 let seconds = length(&span);
-                let time = HeldTime { all: seconds, running: seconds, frozen: 0, used: None };
+                let time = HeldTime { all: seconds, running: seconds, frozen: 0 };
                 for tres in amounts.keys() {
                     let tally = self.tally(tres);
                     tally.allocate(&reservation, &span, seconds, 1);
-                    loss.classify(&time, &mut tally.classes);
+                    loss.classify(&time, None, &mut tally.classes);
                 }
             }
         }
@@ -236,6 +276,12 @@ impl<'a> Goodput<'a> {
     }
 }
 
+/// Each of some changes, which are in order, with when it began and when the next did.
+fn lasting<T>(changes: &[(Time, T)]) -> impl Iterator<Item = (&T, Time, Time)> {
+    let ends = changes.iter().skip(1).map(|(time, _)| *time).chain([Time::FOR_EVER]);
+    changes.iter().zip(ends).map(|((from, value), to)| (value, *from, to))
+}
+
 fn second(time: Time) -> i64 {
     time.0.div_euclid(1000)
 }
@@ -244,6 +290,11 @@ fn second(time: Time) -> i64 {
 fn classed(amounts: &Amounts) -> impl Iterator<Item = (&str, u64)> {
     let all = amounts.iter().map(|(tres, amount)| (tres.as_str(), *amount));
     all.filter(|(tres, amount)| has_goodput(tres) && *amount > 0)
+}
+
+/// The CPUs that `--core-spec` keeps from all jobs.
+fn system_cpus(allocation: &Allocation) -> u64 {
+    allocation.shares.iter().map(|share| share.system_cpus.len() as u64).sum()
 }
 
 fn gpus_of(model: &str, count: u32) -> Amounts {

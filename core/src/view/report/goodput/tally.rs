@@ -114,8 +114,9 @@ impl ResourceTally {
             room_for_partly_allocated += take(of(Level::PartlyAllocated));
             classes.drained += take(of(Level::Maintenance));
             classes.reserved += take(of(Level::Reserved));
-            classes.held += take(of(Level::Kept));
-            classes.held += take(if of(Level::Vacant) > 0 { 0 } else { of(Level::Wanted) });
+            let wanted = if of(Level::Vacant) > 0 { 0 } else { of(Level::Wanted) };
+            // An expedited job is among those that wait.
+            classes.held += take(wanted.max(of(Level::Kept)));
             classes.free += left;
         });
         let fitting = self.partly_allocated.min(room_for_partly_allocated);
