@@ -26,7 +26,7 @@ pub fn lost_nodes<'a>(
 }
 
 /// Turns the allocation after a loss into the one before it.
-fn restore(allocation: &mut Allocation, loss: &NodeLoss) {
+pub fn restore(allocation: &mut Allocation, loss: &NodeLoss) {
     for lost in &loss.shares {
         let place = allocation.shares.len().min(lost.place as usize);
         allocation.shares.insert(place, lost.share.clone().unwrap_or_default());

@@ -17,6 +17,7 @@ pub const CLOSING_HEAD: u8 = b'd';
 pub const BY_END: u8 = b'e';
 pub const GPU_ERROR: u8 = b'G';
 pub const CREDIT: u8 = b'f';
+pub const KEPT: u8 = b'h';
 const BY_ID: u8 = b'i';
 const LANDMARK: u8 = b'k';
 /// Points to the job that was the last of an array to end, and so holds the array's outcome.
@@ -116,6 +117,10 @@ pub fn first_end(lifespan: LifespanClass, end: Time) -> Vec<u8> {
 pub fn capacity((time, index): (Time, u64)) -> Vec<u8> {
     let time = numbered(CAPACITY, (i64::MAX - time.0.max(0)) as u64);
     [&time[..], &(u64::MAX - index).to_be_bytes()].concat()
+}
+
+pub fn kept(at: (Time, u64)) -> Vec<u8> {
+    [&[KEPT][..], &capacity(at)[1..]].concat()
 }
 
 /// How the keys begin of the landmarks that this version can read.

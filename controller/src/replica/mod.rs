@@ -8,6 +8,7 @@ mod expiry;
 mod gpu_error_rows;
 mod history;
 mod job_row;
+mod kept_rows;
 mod key;
 mod landmark;
 mod pending_rows;

@@ -7,7 +7,7 @@ use muster_core::facts::ApplyError;
 use muster_core::facts::event_traits::{AttachmentUse, EventTraits};
 use muster_core::state::{LogFollower, State};
 use muster_core::view::audit::apply_and_note;
-use muster_core::view::report::{CapacityRecorder, ClusterCapacity};
+use muster_core::view::report::{CapacityRecorder, ClusterCapacity, kept_for_expedited};
 use muster_proto::v1::Batch;
 use muster_proto::v1::event::Kind;
 use muster_raft::{Committed, Erasure, Position};
@@ -100,6 +100,7 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
     ) -> Result<(), ApplyError> {
         let is_void = self.state.indexed().accepts(batch, term).is_none();
         let closed_before = self.state.indexed().closed_periods().count();
+        let kept_before = kept_for_expedited(self.state.indexed());
         let (ended, replaced) = apply_and_note(&mut self.state, batch, term)?;
         self.pending_rows.add_replaced(index, &replaced);
         let now = self.state.indexed().now();
@@ -121,6 +122,10 @@ impl<S: LogFollower> ReplicaSnapshot<S> {
         }
         self.pending_rows.periods.note(self.state.indexed(), position, closed_before, &ended);
         self.pending_rows.periods.note_credits(self.state.indexed(), batch);
+        let kept = kept_for_expedited(self.state.indexed());
+        if kept != kept_before {
+            self.pending_rows.periods.note_kept(&((now, index), kept));
+        }
         for job in ended {
             let until = now + muster_core::policy::retention::kept_after_end(&job);
             job.secrets().for_each(|name| _ = self.note_use(name, until));

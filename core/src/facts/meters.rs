@@ -8,7 +8,10 @@ use std::time::Duration;
 use imbl::OrdMap;
 use muster_proto::v1;
 use muster_proto::v1::qos::Flag;
-use muster_proto::v1::{Charge, FairShareSample, ImportedJob, JobCredited, JobSpec, OwnBalance};
+use muster_proto::v1::{
+    Allocation, Charge, CreditedPayer, FairShareSample, ImportedJob, JobCredited, JobSpec,
+    OwnBalance,
+};
 use muster_slurm::associations::{Associations, has_flag};
 use muster_slurm::tres::{BILLION, METERED_SECOND, MILLION, Tres};
 use muster_slurm::units::Time;
@@ -207,11 +210,11 @@ impl UsageMeters {
 
     /// Takes back an ended attempt's charge. What was imported stays.
     pub(super) fn credit(&mut self, credited: &JobCredited, now: Time) {
-        let mut rate = Tres::default();
-        credited.rate_millionths.iter().for_each(|(tres, it)| rate.set(tres, (*it).into()));
-        for part in &credited.payers {
-            self.change(part.payer.clone().unwrap_or_default().into(), now, |meter| {
-                meter.used.subtract(&rate.scaled(part.counted_ms.into(), 1));
+        for CreditedPayer { payer, usage } in &credited.payers {
+            let mut less = Tres::default();
+            usage.iter().for_each(|(tres, amount)| less.set(tres, u128::from(*amount) * MILLION));
+            self.change(payer.clone().unwrap_or_default().into(), now, |meter| {
+                meter.used.subtract(&less);
                 meter.used.raise(&meter.imported);
             });
         }
@@ -307,11 +310,11 @@ impl UsageMeters {
 
 /// What a running job is charged each millisecond, in millionths.
 pub fn rate(job: &Job) -> Tres {
-    let allocation = job.run().map(|run| &*run.allocation);
-    let Some((allocation, charge)) = allocation.and_then(|it| Some((it, it.charge.as_ref()?)))
-    else {
-        return Tres::default();
-    };
+    job.run().map(|run| rate_of(&run.allocation)).unwrap_or_default()
+}
+
+pub fn rate_of(allocation: &Allocation) -> Tres {
+    let Some(charge) = &allocation.charge else { return Tres::default() };
     let mut exact = Tres::of_allocation(allocation).scaled(MILLION, 1);
     exact.set("billing", charge.billing_millionths.into());
     match u128::from(charge.usage_factor_millionths) {

@@ -35,7 +35,7 @@ pub use format::{FORMAT_VERSION, software};
 pub use gpu_errors::RecentGpuErrors;
 pub use hosts::{HostRegistry, Invitation};
 use imbl::{OrdMap, OrdSet};
-pub use meters::{Payer, UsageMeters, rate};
+pub use meters::{Payer, UsageMeters, rate, rate_of};
 use muster_proto::v1::{
     BatchId, Config, CronEntry, Founded, JobSpec, NodeRemarks, Outage, Reply, Reservation, User,
 };
@@ -53,6 +53,7 @@ use records::live_jobs::LiveJobs;
 pub use records::live_unit::LiveUnit;
 pub use records::payload::PayloadNames;
 pub use records::run::{JobRun, Preemption, RunningStep, SuspensionTimes, UnitProgress};
+pub use records::sizes::RunSize;
 pub use records::sizing::{set_sizing, sizing_of};
 use replies::RecentReplies;
 use serde::{Deserialize, Serialize};

@@ -10,5 +10,6 @@ pub(super) mod node_positions;
 pub(super) mod payload;
 pub(super) mod run;
 pub(super) mod saved_jobs;
+pub(super) mod sizes;
 pub(super) mod sizing;
 mod used;

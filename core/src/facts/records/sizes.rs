@@ -24,7 +24,8 @@ impl JobRun {
         let mut allocation = Cow::Borrowed(&*self.allocation);
         let mut paused = self.suspension.total(end);
         for loss in self.losses.iter().rev() {
-            let (start, paused_before) = (Time(loss.at_ms), Duration::from_millis(loss.suspended_ms));
+            let (start, paused_before) =
+                (Time(loss.at_ms), Duration::from_millis(loss.suspended_ms));
             let paused_since = paused.saturating_sub(paused_before);
             visit(RunSize { allocation: &allocation, start, end, paused: paused_since });
             shrink::restore(allocation.to_mut(), loss);
