@@ -71,12 +71,14 @@ fn the_nodes_are_kept_for_a_set_time_and_the_place_for_longer() {
 
 #[test]
 fn a_cancellation_a_hold_or_a_greater_request_ends_it() {
-    let hold = |job| SetHold { filter: only(job), hold: Hold::User.into(), ..<_>::default() };
-    let endings: [&dyn Fn(&mut World, JobId); 4] = [
-        &|world, job| world.cancel(OWNER, job).unwrap(),
-        &|world, job| _ = world.ask(OWNER, Action::SetHold(hold(job))).unwrap(),
-        &|world, job| world.update(OWNER, only(job), Field::TimeLimitMinutes(61)).unwrap(),
-        &|world, job| {
+    let endings: [fn(&mut World, JobId); 4] = [
+        |world, job| world.cancel(OWNER, job).unwrap(),
+        |world, job| {
+            let hold = SetHold { filter: only(job), hold: Hold::User.into(), ..<_>::default() };
+            world.ask(OWNER, Action::SetHold(hold)).unwrap();
+        },
+        |world, job| world.update(OWNER, only(job), Field::TimeLimitMinutes(61)).unwrap(),
+        |world, job| {
             world.update(OWNER, only(job), Field::Dependency("afterany:2".into())).unwrap()
         },
     ];
