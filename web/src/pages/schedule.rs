@@ -2,7 +2,7 @@
 //! when it is reserved or out of service.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::successors;
+use std::iter::{once, successors};
 use std::ops::Range;
 
 use maud::{Markup, html};
@@ -249,7 +249,7 @@ impl<'a> ScheduleBars<'a> {
         for shown in reservations {
             let next = |last: &_| next_after(last, Time(0));
             let later = successors(next(shown.reservation), next).map(|it| it.start_ms..it.end_ms);
-            let spans = [shown.span.start.0..shown.span.end.0].into_iter().chain(later);
+            let spans = once(shown.span.start.0..shown.span.end.0).chain(later);
             let spans = spans.take_while(|span| span.start < self.range.end);
             all.extend(spans.map(|span| (span, Booking::Reservation(shown))));
         }
