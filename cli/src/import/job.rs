@@ -377,6 +377,7 @@ fn add_step(job: &mut ImportedJob, id: &str, row: &SacctRow) -> Result<()> {
             nodes: row.text("NodeList").into(),
             allocated: Some(Totals { nodes, tasks, cpus, memory_mib: count(&given, "mem"), gpus }),
             shares: Vec::new(),
+            lost_nodes: Default::default(),
             stop,
             outcome: Some(outcome),
         });
