@@ -7,7 +7,8 @@ use muster_chaos::sim::{self, ACCOUNTS, Fault, ROOT, Script, Sim, job};
 use muster_core::whatif::{WorkloadRecorder, rerun};
 use muster_proto::v1::command::Action;
 use muster_proto::v1::query::Subject;
-use muster_proto::v1::{Config, EventsQuery, LoggedEvent, Resources};
+use muster_proto::v1::update_nodes::Change;
+use muster_proto::v1::{Config, EventsQuery, LoggedEvent, Resources, UpdateNodes};
 use muster_slurm::units::Time;
 use tokio::time::sleep;
 
@@ -131,4 +132,32 @@ fn whatif_under_the_same_configuration_gives_the_same_schedule() {
         });
         assert!(report.violation.is_none(), "{report}");
     }
+}
+
+#[test]
+fn whatif_follows_jobs_that_outlive_a_node() {
+    play(async |sim| {
+        while !nodes(sim).await.iter().all(|node| node.attending) {}
+        let mut ids = Vec::new();
+        for no_kill in [true, false] {
+            let pair = Resources { required_nodes: "n[0-1]".into(), ..whole(0) };
+            let mut wide = job(runs(30), pair);
+            let spec = wide.spec.as_mut().unwrap();
+            (spec.no_kill, spec.expedite) = (no_kill, !no_kill);
+            ids.push(start(sim, wide).await);
+            ids.push(submit(sim, job(runs(3), whole(no_kill.into()))).await);
+            for change in [Change::Down, Change::Resume] {
+                sleep(seconds(5)).await;
+                let (nodes, reason) = ("n1".into(), "test".into());
+                let update = UpdateNodes { nodes, change: change.into(), reason, ..<_>::default() };
+                sim.execute(ROOT, Action::UpdateNodes(update)).await.unwrap();
+            }
+            sim.until("all end", || ids.iter().all(|id| logged_job(sim, *id).has_ended())).await;
+        }
+        let mut recorder = WorkloadRecorder::new(Time(0));
+        follow(sim, || true).await.into_iter().for_each(|event| recorder.follow(event).unwrap());
+        let workload = recorder.finish();
+        let again = rerun(&workload, None, || ()).unwrap().schedule;
+        assert_eq!(workload.happened.agreement(&again), ids.len());
+    });
 }

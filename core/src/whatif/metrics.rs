@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use muster_proto::v1::Config;
+use muster_proto::v1::{Config, Totals};
+use muster_slurm::shrink::totals;
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::Time;
 
@@ -82,11 +83,11 @@ impl ClusterSchedule {
             waited: run.started.since(job.eligible.unwrap_or(job.submitted)),
             runs: Vec::new(),
         });
-        let shares = run.allocation.shares.iter();
-        let held = shares.fold([0; 2], |[cpus, gpus], share| {
-            [cpus + share.cpus.len() as u64, gpus + share.gpus.len() as u64]
+        let earlier = timeline.runs.len();
+        run.each_size(until, |size| {
+            let Totals { cpus, gpus, .. } = totals(&size.allocation.shares);
+            timeline.runs.insert(earlier, (size.start, size.end, [cpus.into(), gpus.into()]));
         });
-        timeline.runs.push((run.started, until, held));
     }
 
     /// How many jobs started at the same time, and on the same nodes, in both.

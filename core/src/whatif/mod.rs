@@ -11,11 +11,12 @@ mod trace;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use metrics::{ClusterSchedule, ScheduleMetrics, WaitTimes};
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{Hold, JobSpec, JobState, User};
+use muster_proto::v1::{Hold, JobSpec, JobState, NodeLoss, User};
 use muster_slurm::tasks::TaskSet;
 use muster_slurm::units::{JobId, Time};
 pub use record::WorkloadRecorder;
@@ -76,6 +77,10 @@ struct RecordedRun {
     notice: Option<Duration>,
     state: JobState,
     requeue: bool,
+    /// The losses of nodes that the attempt outlived.
+    losses: Vec<Arc<NodeLoss>>,
+    /// Whether the next attempt was expedited.
+    expedites: bool,
 }
 
 /// An attempt that was preempted.

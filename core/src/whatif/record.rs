@@ -85,6 +85,15 @@ impl WorkloadRecorder {
                 self.stopping.extend(step.is_none().then_some((attempt.job, now)));
                 return Ok(());
             }
+            Kind::JobExpedited(it) => {
+                let job = self.state.job(JobId(it.attempt.unwrap_or_default().job));
+                let task = job.map(|job| (job.submitted_id(), index(job)));
+                let runs = task.and_then(|task| self.workload.recorded_runs.get_mut(&task));
+                runs.and_then(|runs| runs.back_mut())
+                    .into_iter()
+                    .for_each(|it| it.expedites = true);
+                return Ok(());
+            }
             Kind::TasksSplit(split) if was_asked => (split.job, RecordedChange::Split),
             Kind::JobHeld(held) => (held.job, RecordedChange::Hold(held.hold())),
             Kind::JobRevived(it) if it.restored.is_some() => {
@@ -177,6 +186,8 @@ impl WorkloadRecorder {
                 notice: told.filter(|_| state != JobState::Preempted).map(|told| until.since(told)),
                 state,
                 requeue,
+                losses: run.losses.iter().cloned().collect(),
+                expedites: false,
             };
             self.workload.recorded_runs.entry(task).or_default().push_back(recorded_run);
         }

@@ -14,9 +14,9 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::job_change::Field;
 use muster_proto::v1::node_config::DeclaredState;
 use muster_proto::v1::{
-    ArrayThrottled, Config, Event, JobChange, JobEnded, JobFilter, JobHeld, JobSpec, JobState,
-    JobUpdated, Outcome, Payload, PreemptType, Refusal, Requeue, Stop, Stopping, Submit,
-    TasksSplit, Transaction, UpdateJobs, User, outcome, reply, stop,
+    ArrayThrottled, Config, Event, Hold, JobChange, JobEnded, JobFilter, JobHeld, JobSpec,
+    JobState, JobUpdated, NodeLoss, Outcome, Payload, PreemptType, Refusal, Requeue, Stop,
+    Stopping, Submit, TasksSplit, Transaction, UpdateJobs, User, outcome, reply, stop,
 };
 use muster_slurm::refusal::{Code, refuse};
 use muster_slurm::syntax::dependency;
@@ -60,6 +60,8 @@ struct SimulatedCluster {
     /// When each running job ends. `notices` has when each begins to stop by itself.
     endings: JobTimers,
     notices: JobTimers,
+    /// When each running job next loses nodes that it outlives.
+    losses: JobTimers,
     /// The jobs that the scheduler has told to stop.
     halted: BTreeSet<JobId>,
     recorded_plans: BTreeSet<Time>,
@@ -127,7 +129,8 @@ impl SimulatedCluster {
         let state = &self.state;
         let ending = self.endings.next();
         let notice = self.notices.next();
-        let next = [input, ending, notice, self.next_plan, state.next_release()];
+        let next =
+            [input, ending, notice, self.losses.next(), self.next_plan, state.next_release()];
         let next = next.into_iter().flatten().min()?;
         let ages = state
             .config()
@@ -201,6 +204,7 @@ impl SimulatedCluster {
             self.outcome.schedule.add(self.task(&job), &job, now);
             self.endings.set(job.id(), None);
             self.notices.set(job.id(), None);
+            self.losses.set(job.id(), None);
             self.halted.remove(&job.id());
             self.array_outcomes.extend(
                 job.end().and_then(|end| Some((job.submitted_id(), end.array_outcome.clone()?))),
@@ -239,7 +243,37 @@ impl SimulatedCluster {
         let end = end.max(self.preempted_until(job, |it| it.started));
         self.notices.set(attempt.job, self.recorded_run(job).and_then(|it| Some(end - it.notice?)));
         self.endings.set(attempt.job, Some(end));
+        self.losses.set(attempt.job, self.loss(attempt.job, 0).map(|(time, _)| time));
         self.active = now;
+    }
+
+    /// A recorded loss of a running job, by its number, and when it is due. It comes as long after the
+    /// start as it did in the record.
+    fn loss(&self, id: JobId, number: usize) -> Option<(Time, &NodeLoss)> {
+        let job = self.state.job(id)?;
+        let (started, recorded) = (job.running()?.started, self.recorded_run(job)?);
+        let loss = recorded.losses.get(number)?.as_ref();
+        let is_on_time = coincide(recorded.span.start, started);
+        let origin = if is_on_time { recorded.span.start } else { started };
+        Some((origin + Time(loss.at_ms).since(recorded.span.start), loss))
+    }
+
+    /// Takes the nodes of a job's next recorded loss from it, by their places in its allocation.
+    fn shrink(&mut self, id: JobId) -> Result {
+        self.losses.set(id, None);
+        let Some(job) = self.state.job(id).cloned() else { return Ok(()) };
+        let Some(run) = job.running().filter(|run| !run.is_leaving()) else { return Ok(()) };
+        let (number, shares) = (run.losses.len(), &run.allocation.shares);
+        let lost = self.loss(id, number).into_iter().flat_map(|(_, loss)| &loss.shares);
+        let lost = Vec::from_iter(lost.filter_map(|it| shares.get(it.place as usize)));
+        if lost.is_empty() || lost.len() == shares.len() {
+            return Ok(());
+        }
+        let nodes = Vec::from_iter(lost.iter().map(|share| &*share.node));
+        let shrunk = decide::shrunk(&self.state, &job, run, &nodes, String::new());
+        self.apply(vec![Kind::JobShrunk(shrunk)])?;
+        self.losses.set(id, self.loss(id, number + 1).map(|(time, _)| time));
+        Ok(())
     }
 
     /// A job that is told to stop does so at once, unless the record says how long that took.
@@ -259,6 +293,9 @@ impl SimulatedCluster {
     }
 
     fn end_what_is_due(&mut self) -> Result {
+        while let Some(id) = self.losses.due(self.state.now()) {
+            self.shrink(id)?;
+        }
         while let Some(id) = self.notices.due(self.state.now()) {
             self.notices.set(id, None);
             let unit = self.state.job(id).map(|job| Unit::from(job.attempt).into());
@@ -280,9 +317,17 @@ impl SimulatedCluster {
                 continue;
             }
             let recorded_run = self.recorded_runs.get_mut(&task).and_then(VecDeque::pop_front);
+            let is_expedited = recorded_run.as_ref().is_some_and(|it| it.expedites)
+                && job.hold == Hold::None
+                && !self.state.config().scheduler.unwrap_or_default().no_expedite;
+            let nodes = job.running().into_iter().flat_map(|run| run.nodes());
+            let healthy = nodes.filter(|node| self.state.outage(node).is_none());
+            let expedited = is_expedited.then(|| decide::expedited(&self.state, &job, healthy));
             let (state, requeue) =
                 recorded_run.map_or((JobState::Completed, false), |it| (it.state, it.requeue));
-            self.apply(vec![self.ending(attempt, state, requeue)])?;
+            self.apply(
+                [self.ending(attempt, state, requeue)].into_iter().chain(expedited).collect(),
+            )?;
         }
         Ok(())
     }

@@ -94,6 +94,8 @@ impl SwfTrace {
             notice: None,
             state: JobState::Completed,
             requeue: false,
+            losses: Vec::new(),
+            expedites: false,
         };
         workload.recorded_runs.insert((id, 0), [recorded_run].into());
         if let Some(waited) = waited.map(seconds) {

@@ -54,15 +54,24 @@ pub(super) fn next_attempt(
             && state.outage(node).is_none()
     };
     let healthy = whole.run.nodes().zip(outcomes).filter(is_healthy);
-    let keep_time = match parameters.expedite_keep_s {
+    Some(expedited(state, job, healthy.map(|(node, _)| node)))
+}
+
+/// The event that expedites the attempt after this one, and keeps `nodes` for it.
+pub(crate) fn expedited<'a>(
+    state: &State,
+    job: &Job,
+    nodes: impl Iterator<Item = &'a str>,
+) -> Kind {
+    let keep_time = match state.config().scheduler.unwrap_or_default().expedite_keep_s {
         0 => KEEP_TIME,
         seconds => Duration::from_secs(seconds.into()),
     };
-    Some(Kind::JobExpedited(JobExpedited {
+    Kind::JobExpedited(JobExpedited {
         attempt: Some(Attempt { number: job.attempt.number + 1, ..job.attempt }.into()),
-        kept_nodes: healthy.map(|(node, _)| node.to_owned()).collect(),
+        kept_nodes: nodes.map(str::to_owned).collect(),
         kept_until_ms: (state.now() + keep_time).0,
-    }))
+    })
 }
 
 pub(in crate::decide) fn lapsed(job: &Job, cause: Cause) -> Kind {

@@ -14,7 +14,7 @@ mod ports;
 pub(super) mod remarks;
 pub(super) mod requeue;
 pub(super) mod setup;
-mod shrink;
+pub(super) mod shrink;
 mod step_curves;
 pub(super) mod steps;
 pub(super) mod top;
