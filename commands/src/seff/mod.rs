@@ -250,10 +250,10 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
     let ran = Vec::from_iter(attempts.iter().filter(|job| job.view.start_ms.is_some()));
     let Some(last) = ran.last() else { return Vec::new() };
     let of =
-        |job: &&DisplayedJob| i128::from(job.billing_millionths()) * i128::from(job.elapsed_s());
+        |size: &DisplayedJob| i128::from(size.billing_millionths()) * i128::from(size.elapsed_s());
     let hours = |is_credited: bool| {
         let attempts = ran.iter().filter(|job| job.view.credited == is_credited);
-        decimal((attempts.map(of).sum::<i128>() + 1800) / 3600)
+        decimal((attempts.map(|job| job.over_sizes(of)).sum::<i128>() + 1800) / 3600)
     };
     let total = hours(false);
     let has_credit = ran.iter().any(|job| job.view.credited);
@@ -263,7 +263,9 @@ fn cost(attempts: &[DisplayedJob]) -> Vec<String> {
         0 => String::new(),
         _ => format!(", over {} attempts", ran.len()),
     };
-    let is_uniform = ran.iter().all(|job| job.billing_millionths() == last.billing_millionths());
+    let is_uniform = ran.iter().all(|job| {
+        job.view.losses.is_empty() && job.billing_millionths() == last.billing_millionths()
+    });
     let rate =
         is_uniform.then(|| format!("Billing: {}", decimal(last.billing_millionths().into())));
     rate.into_iter()

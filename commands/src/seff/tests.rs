@@ -2,7 +2,8 @@
 
 use muster_proto::v1::JobState::{Cancelled, Completed, Failed, NodeFail, OutOfMemory, Timeout};
 use muster_proto::v1::{
-    Answer, GpuUsage, JobSpec, JobState, JobView, Outcome, Usage, UseCurves, outcome,
+    Answer, GpuUsage, JobSpec, JobState, JobView, LostShare, NodeLoss, Outcome, Usage, UseCurves,
+    outcome,
 };
 
 use super::*;
@@ -49,6 +50,21 @@ fn the_last_attempt_is_rated_and_every_attempt_is_paid_for() {
          GPU Efficiency: 25.00% of 01:00:00 GPU-walltime\nGPU Memory Utilized: 3.00 GB\n\
          Billing: 2.78\nCost: 5.56 billing-hours, over 2 attempts"
     );
+}
+
+#[test]
+fn a_lost_node_counts_until_its_loss() {
+    let job = ran(1, Completed, 5400).with(|job| {
+        let given = job.allocation.as_ref().unwrap();
+        let shares = vec![LostShare { place: 1, share: Some(given.shares[0].clone()) }];
+        let mut charge = given.charge.clone();
+        charge.as_mut().unwrap().billing_millionths *= 2;
+        let at_ms = job.start_ms.unwrap() + 1_800_000;
+        job.losses = vec![NodeLoss { at_ms, shares, charge, ..NodeLoss::default() }];
+    });
+    let text = shown(vec![job.0]);
+    assert!(text.contains("CPU Efficiency: 50.00% of 03:00:00 core-walltime"), "{text}");
+    assert!(text.ends_with("3.00 GB\nCost: 4.17 billing-hours"), "{text}");
 }
 
 #[test]

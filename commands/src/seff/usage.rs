@@ -5,6 +5,7 @@ use muster_slurm::syntax::duration::padded;
 use super::peak::peak_bytes;
 use crate::accounting::row::AccountingRow;
 use crate::views::job::DisplayedJob;
+use crate::views::tres::DisplayedTres;
 
 pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).clamp(2, 4);
@@ -63,8 +64,14 @@ pub struct JobEfficiency {
 impl JobEfficiency {
     /// Gives `None` until the attempt has run and ended.
     pub fn of(job: &DisplayedJob) -> Option<Self> {
-        let ran_ms = job.view.end_ms? - job.view.start_ms? - job.suspended_ms();
-        let held = |count: u64| count.saturating_mul(ran_ms.max(0).unsigned_abs());
+        job.view.end_ms.and(job.view.start_ms)?;
+        let held = |count: fn(DisplayedTres) -> u64| {
+            job.over_sizes(|size| {
+                let span = size.view.end_ms.zip(size.view.start_ms);
+                let ran_ms = span.map_or(0, |(end, start)| end - start - size.suspended_ms());
+                count(size.allocated()).saturating_mul(ran_ms.max(0).unsigned_abs())
+            })
+        };
         let tres = job.allocated();
         let used = AccountingRow::of_job(*job).usage.unwrap_or_default();
         let gpus = job.view.outcome.as_ref().and_then(|outcome| outcome.usage?.gpus);
@@ -73,13 +80,13 @@ impl JobEfficiency {
             wall_s: job.elapsed_s(),
             cpus: DeviceTime {
                 busy: used.user_us.saturating_add(used.system_us) / 1000,
-                held: held(tres.cpus),
+                held: held(|tres| tres.cpus),
             },
             memory: peak_bytes(job),
             memory_held: largest_share?.saturating_mul(1 << 20),
             has_gpus: tres.gpus > 0,
             gpus: gpus
-                .map(|gpus| DeviceTime { busy: gpus.busy_ms, held: held(tres.gpus) })
+                .map(|gpus| DeviceTime { busy: gpus.busy_ms, held: held(|tres| tres.gpus) })
                 .unwrap_or_default(),
             gpu_memory: gpus.map_or(0, |gpus| gpus.peak_memory_bytes),
         })

@@ -1,5 +1,6 @@
 //! The facts about a job that more than one command shows.
 
+use std::iter::Sum;
 use std::sync::LazyLock;
 
 use muster_proto::v1::outcome::Kind;
@@ -7,10 +8,10 @@ use muster_proto::v1::{
     Answer, JobSpec, JobState, JobView, Outcome, Resources, Share, User, gpu_request, job_spec,
     memory,
 };
-use muster_slurm::shape;
 use muster_slurm::syntax::duration::padded;
 use muster_slurm::syntax::{gres, hostlist};
 use muster_slurm::units::Minutes;
+use muster_slurm::{shape, shrink};
 
 use super::states;
 use super::tres::{DisplayedTres, GRES, LICENSE};
@@ -177,6 +178,11 @@ impl<'a> DisplayedJob<'a> {
         }
     }
 
+    /// Sums a figure over the sizes of the attempt, which has several if it outlived nodes.
+    pub(crate) fn over_sizes<T: Sum>(&self, figure: impl Fn(&DisplayedJob) -> T) -> T {
+        shrink::records(self.view).map(|view| figure(&DisplayedJob { view: &view, ..*self })).sum()
+    }
+
     pub fn shares(&self) -> &'a [Share] {
         self.view.allocation.as_ref().map_or(&[], |allocation| &allocation.shares)
     }
@@ -200,7 +206,7 @@ impl<'a> DisplayedJob<'a> {
 
     /// The share of the node that runs the script, or that ran it until the job lost the node.
     pub(crate) fn batch_share(&self) -> Option<&'a Share> {
-        let lost = muster_slurm::shrink::lost_host(&self.view.losses);
+        let lost = shrink::lost_host(&self.view.losses);
         lost.map(|(_, share)| share).or(self.shares().first())
     }
 
