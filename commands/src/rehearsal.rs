@@ -86,6 +86,7 @@ fn phrase(effect: Effect) -> &'static str {
         Effect::Signalled => "be signalled",
         Effect::Preempted => "be preempted",
         Effect::Ended => "be ended",
+        Effect::Shrunk => "run on with fewer nodes",
         Effect::Started => "start",
         Effect::Delayed => "wait instead of starting now",
         Effect::Blocked => "stop being able to start",

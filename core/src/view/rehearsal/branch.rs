@@ -8,6 +8,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{Event, JobsChanged, Transaction, User, reply};
 use muster_slurm::cost::{CostGauge, SLICE};
+use muster_slurm::syntax::hostlist;
 use muster_slurm::units::JobId;
 
 use super::RehearsalHost;
@@ -192,13 +193,16 @@ impl<'a, H: RehearsalHost> Branch<'a, H> {
         Ok(true)
     }
 
-    /// Notes a start, a signal, or the cancellation of a step.
+    /// Notes a start, a signal, a lost node, or the cancellation of a step.
     fn note_event(&mut self, event: &Kind) {
         let noted = if let Kind::JobStarted(started) = event {
             started.attempt.map(|attempt| (attempt.job, Effect::Started, String::new()))
         } else if let Kind::Signalled(sent) = event {
             let detail = format!("signal {}", sent.signal.unwrap_or_default().number);
             sent.unit.map(|unit| (unit.job, Effect::Signalled, detail))
+        } else if let Kind::JobShrunk(shrunk) = event {
+            let detail = format!("without {}", hostlist::fold(&shrunk.nodes));
+            shrunk.attempt.map(|attempt| (attempt.job, Effect::Shrunk, detail))
         } else if let Kind::Stopping(stopping) = event {
             let step = stopping.unit.and_then(|unit| Some((unit.job, unit.step?)));
             step.map(|(job, step)| (job, Effect::StepCancelled, format!("step {step}")))
