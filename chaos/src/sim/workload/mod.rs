@@ -95,6 +95,7 @@ generators!(QUERIES: Subject {
     Payload, 3, WorkloadInputs::job;
     Usage, 1, |_| ALL_TIME;
     Goodput, 3, billing::goodput;
+    Suspects, 1, |_| Default::default();
     Statement, 4, billing::statement;
     Periods, 1, |_| muster_proto::v1::PeriodsQuery {};
     Diagnostics, 1, |_| DiagnosticsQuery { reset: false };
