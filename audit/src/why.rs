@@ -25,7 +25,7 @@ use super::postmortem::{PostMortem, Survey, earlier_attempts};
 use super::source::{LogSource, read_events};
 
 /// The kinds of event in a job's timeline. Steps and mail are left out.
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 16] = [
     "job_submitted",
     "tasks_split",
     "job_held",
@@ -34,6 +34,9 @@ const KINDS: [&str; 13] = [
     "job_started",
     "job_suspended",
     "job_preempted",
+    "job_shrunk",
+    "job_expedited",
+    "expedite_lapsed",
     "gpu_error",
     "signalled",
     "stopping",

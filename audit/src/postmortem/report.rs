@@ -51,6 +51,7 @@ impl<'a> PostMortem<'a> {
     pub async fn lines(&self, connection: &mut ClusterConnection) -> Vec<String> {
         let has_ended = self.job.end_ms.is_some();
         let mut lines = Vec::from_iter(has_ended.then(|| self.ending()));
+        lines.extend(self.outlived_nodes());
         lines.extend(self.failed_steps());
         lines.extend(self.gpu_errors.iter().take(NAMED).map(gpu_error));
         let has_failed = Failure::of_job(self.job).is_some() || !self.steps.is_empty();
@@ -123,6 +124,14 @@ impl<'a> PostMortem<'a> {
         };
         let event = self.timeline.iter().rfind(is_it);
         event.map(|event| format!(" from {}", describe::who(event))).unwrap_or_default()
+    }
+
+    /// The nodes that a job with `--no-kill` has lost.
+    fn outlived_nodes(&self) -> Option<String> {
+        let after = elapsed(self.job.start_ms?, self.job.losses.first()?.at_ms);
+        let lost = self.job.losses.iter().flat_map(|loss| &loss.shares).flat_map(|it| &it.share);
+        let lost = hostlist::fold(lost.map(|share| &share.node));
+        Some(format!("It lost a node after {after}, and ran on without {lost}."))
     }
 
     fn failed_steps(&self) -> Vec<String> {
