@@ -49,7 +49,7 @@ pub fn advice(job: &JobView, step: Option<FailedStep>, errors: &[GpuError]) -> O
                 again(&format!("--time={twice}"))
             )
         }
-        Failure::NodeFailure | Failure::Stopped(Cause::NodeLost) => {
+        Failure::LostNode | Failure::Stopped(Cause::NodeLost) => {
             let options = if is_batch(job) && !spec.requeue() { "--requeue" } else { "" };
             format!("nothing in the job, since the fault was the node's; {}", again(options))
         }

@@ -16,7 +16,7 @@ const SIGINT: u32 = 2;
 pub enum Failure {
     OutOfMemory,
     TimeLimit,
-    NodeFailure,
+    LostNode,
     Launch,
     Signal(u32),
     Exit(u32),
@@ -32,7 +32,7 @@ impl Failure {
         Some(match (job.state(), stop) {
             (JobState::Completed, _) => return None,
             (JobState::OutOfMemory, _) => Self::OutOfMemory,
-            (JobState::NodeFail, _) => Self::NodeFailure,
+            (JobState::NodeFail, _) => Self::LostNode,
             (_, Some(cause)) => Self::Stopped(cause),
             (JobState::Timeout, _) => Self::TimeLimit,
             // An imported job has only its state.
@@ -53,7 +53,7 @@ impl Failure {
             _ if outcome.kind() == outcome::Kind::JobFault => Self::Launch,
             (_, Some(task)) if task.out_of_memory => Self::OutOfMemory,
             (_, Some(task)) if task.not_executed => Self::Launch,
-            (JobState::NodeFail, _) => Self::NodeFailure,
+            (JobState::NodeFail, _) => Self::LostNode,
             (_, Some(task)) => Self::of_exit(task.exit_code, task.signal)?,
             (JobState::OutOfMemory, _) => Self::OutOfMemory,
             (JobState::Timeout, _) => Self::TimeLimit,
@@ -97,7 +97,7 @@ impl fmt::Display for Failure {
         match (*self, self.signal().map(signal::format)) {
             (Self::OutOfMemory, _) => f.write_str("out of memory"),
             (Self::TimeLimit, _) => f.write_str("time limit"),
-            (Self::NodeFailure, _) => f.write_str("node failure"),
+            (Self::LostNode, _) => f.write_str("node failure"),
             (Self::Launch, _) => f.write_str("could not start"),
             (Self::Signal(number), _) => f.write_str(&signal::format(number)),
             (Self::Exit(code), None) => write!(f, "exit code {code}"),
@@ -131,7 +131,7 @@ impl<'a> FailedStep<'a> {
     pub fn first_task(&self) -> Option<&'a FailedTask> {
         let task = self.step.outcome.as_ref()?.first_failure.as_deref();
         // What other nodes saw of a lost node's step followed from the loss.
-        task.filter(|_| self.failure != Failure::NodeFailure)
+        task.filter(|_| self.failure != Failure::LostNode)
     }
 
     pub fn time_ms(&self) -> i64 {

@@ -99,7 +99,7 @@ impl<'a> PostMortem<'a> {
             Some(Failure::OutOfMemory) => {
                 format!("It ran out of memory{on}, and ended {after}: the kernel sent SIGKILL.")
             }
-            Some(Failure::NodeFailure) => match lost_node(job) {
+            Some(Failure::LostNode) => match lost_node(job) {
                 Some(node) => format!("Its node {node} failed {after}{detail}."),
                 None => format!("One of its nodes, {}, failed {after}{detail}.", nodes(job)),
             },
@@ -225,7 +225,7 @@ pub fn earlier_attempts(attempts: &[&JobView]) -> Vec<String> {
     let ran = Vec::from_iter(attempts.iter().filter(|job| job.start_ms.is_some()));
     let lines = ran[ran.len().saturating_sub(NAMED)..].iter().filter_map(|job| {
         let cause = match (Failure::of_job(job)?, &job.stop) {
-            (Failure::NodeFailure, _) if let Some(node) = lost_node(job) => {
+            (Failure::LostNode, _) if let Some(node) = lost_node(job) => {
                 format!("its node {node} failed")
             }
             (Failure::Stopped(_), Some(stop)) => describe::cause(stop),
@@ -260,8 +260,9 @@ fn first_failure(failed: &FailedStep) -> String {
         }
         (Failure::Signal(number), _) => format!("was killed by {}", signal::format(number)),
         (Failure::Exit(_), _) => format!("ended with {failure}"),
-        (Failure::NodeFailure | Failure::Stopped(_), _) => {
-            let node = step.stop.as_ref().map_or("", |stop| &stop.node);
+        (Failure::LostNode | Failure::Stopped(_), _) => {
+            let stopping = step.stop.as_ref().map(|stop| &stop.node);
+            let node = step.lost_nodes.first().or(stopping).map_or("", String::as_str);
             if node.is_empty() { format!("lost a node{detail}") } else { format!("lost {node}") }
         }
     };
