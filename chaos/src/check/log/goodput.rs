@@ -104,6 +104,7 @@ impl LogModel {
             attempts.map(|it| it.held_cpu_seconds(&period, answer.now_ms)).sum::<i64>() as u64
         };
         let has_shrunk = attempts().any(|attempt| !attempt.losses.is_empty());
+        let has_components = self.jobs.values().any(|job| job.spec.component.is_some());
         let of_jobs = cpu.used + cpu.idle - cpu.reserved + cpu.fault + cpu.preempted;
         let [all, failed, preempted] =
             [None, Some(JobState::NodeFail), Some(JobState::Preempted)].map(held);
@@ -111,7 +112,7 @@ impl LogModel {
             Goodput,
             of_jobs + cpu.overcommitted == all
                 && cpu.fault + cpu.overcommitted >= failed
-                && cpu.preempted <= preempted
+                && (cpu.preempted <= preempted || has_components)
                 && (cpu.preempted + cpu.overcommitted >= preempted || has_shrunk),
             "{cpu:?} in {period:?}, where jobs held {all}, {failed} failed and {preempted} were preempted"
         );

@@ -223,3 +223,13 @@ fn the_nodes_that_are_kept_for_an_expedited_job_are_held() {
     assert_eq!(site.goodput("cpu", 0, 10), "drained=40 held=40 free=80");
     assert_eq!(site.goodput("gres/gpu", 0, 10), "drained=20 held=20");
 }
+
+#[test]
+fn all_components_are_lost_with_one() {
+    let mut site = Site::with("");
+    let first = site.world.submit("w=n1 no-requeue : w=n2 c=2 no-requeue");
+    site.wait(10);
+    site.world.set_nodes("n2", Change::Down);
+    site.finish(first, 10, None, None);
+    assert_eq!(site.goodput("cpu", 0, 10), "fault=30 free=130");
+}

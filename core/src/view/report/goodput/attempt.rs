@@ -1,5 +1,6 @@
 //! What became of one attempt's time: whether it was lost, and how much of it was used.
 
+use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GoodputClasses, JobState, UseCurves};
 use muster_slurm::curves::Curve;
 
@@ -47,6 +48,12 @@ impl Loss {
             }
         }
     }
+}
+
+/// Whether a component of a heterogeneous job was cancelled or requeued, and not by a user.
+pub(super) fn stopped_with_another(job: &Job) -> bool {
+    let stop = job.end().and_then(|end| end.stop.as_ref()).filter(|stop| stop.by_uid.is_none());
+    stop.is_some_and(|stop| matches!(stop.cause(), Cause::Cancelled | Cause::Requeued))
 }
 
 /// The seconds of CPU or GPU time that an attempt used in a span of its run, if that was measured. The

@@ -11,14 +11,14 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use attempt::{HeldTime, Loss, used_within};
+use attempt::{HeldTime, Loss, stopped_with_another, used_within};
 pub use kept::kept_for_expedited;
 use muster_proto::v1::{Allocation, GoodputView, PartitionConfig, Share};
 use muster_slurm::curves::Curve;
 use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::gres;
 use muster_slurm::tres::Tres;
-use muster_slurm::units::Time;
+use muster_slurm::units::{JobId, Time};
 use muster_slurm::usage::{Amounts, CPU, GPU, Period, has_goodput};
 use tally::{Level, ResourceTally};
 use timeline::{Span, length};
@@ -39,6 +39,10 @@ pub struct Goodput<'a> {
     by_tres: BTreeMap<String, ResourceTally>,
     /// By node and GPU.
     shard_uses: BTreeMap<(String, u32), Vec<ShardUse>>,
+    /// The heterogeneous jobs that lost a component, by their first component and their attempt.
+    heterogeneous: BTreeMap<(JobId, u32), Loss>,
+    /// The components that were stopped because another had ended. They share its loss.
+    followers: Vec<Job>,
 }
 
 /// One attempt's time on a GPU that serves shards.
@@ -68,6 +72,8 @@ impl<'a> Goodput<'a> {
             period: Period { since: asked.since.max(founded), ..asked },
             by_tres: BTreeMap::from([(CPU.into(), ResourceTally::default())]),
             shard_uses: BTreeMap::new(),
+            heterogeneous: BTreeMap::new(),
+            followers: Vec::new(),
         };
         for (capacity, from, to) in lasting(capacities) {
             goodput.add_capacity(capacity, from, to);
@@ -100,13 +106,26 @@ impl<'a> Goodput<'a> {
     }
 
     pub fn count(&mut self, job: &Job) {
+        let loss = Loss::of(job);
+        match job.first_component() {
+            Some(_) if stopped_with_another(job) => return self.followers.push(job.clone()),
+            Some(first) if loss != Loss::None => {
+                let known = self.heterogeneous.entry((first, job.attempt.number)).or_insert(loss);
+                *known = loss.max(*known);
+            }
+            _ => {}
+        }
+        self.count_as(job, loss);
+    }
+
+    fn count_as(&mut self, job: &Job, loss: Loss) {
         let given = job.run().map(|run| (run, held(&run.allocation)));
         if let Some((run, amounts)) = &given {
             if job.is_imported() {
                 self.count_elsewhere(job, run, amounts);
             }
             if self.is_own(job) {
-                self.count_run(job, run, amounts);
+                self.count_run(job, run, amounts, loss);
             }
         }
         if self.is_own(job) {
@@ -137,8 +156,8 @@ impl<'a> Goodput<'a> {
     }
 
     /// `left` is what the attempt had at last. What it had beyond that was lost with a node.
-    fn count_run(&mut self, job: &Job, run: &JobRun, left: &Amounts) {
-        let (period, loss) = (self.period, Loss::of(job));
+    fn count_run(&mut self, job: &Job, run: &JobRun, left: &Amounts, loss: Loss) {
+        let period = self.period;
         let whole = self.span(run.started, self.end_of(job));
         if whole.is_empty() {
             return;
@@ -257,6 +276,11 @@ impl<'a> Goodput<'a> {
     }
 
     pub fn finish(mut self) -> GoodputView {
+        for job in std::mem::take(&mut self.followers) {
+            let whole = job.first_component().map(|first| (first, job.attempt.number));
+            let loss = whole.and_then(|whole| self.heterogeneous.get(&whole));
+            self.count_as(&job, loss.copied().unwrap_or(Loss::None));
+        }
         self.count_shards();
         let vacancies = self.tally(CPU).vacancies();
         let by_tres = self.by_tres.into_iter().map(|(tres, mut tally)| {
