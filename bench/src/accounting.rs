@@ -44,6 +44,11 @@ pub fn run(jobs: u32) -> Result<()> {
                 println!("  {question:44} {:.1?}, {rows} rows", median(times));
             }
             println!("  {:44} {:.0} MiB", "memory", mib(memory(&cluster.pid(name)?, "VmRSS")?));
+            for report in ["utilization", "goodput"].iter().filter(|_| start == "restart") {
+                let question = format!("sreport cluster {report} start=2020-01-01 end=2099-01-01");
+                let took = timed(|| cluster.muster(&question))?;
+                println!("  {:44} {took:.1?}", format!("sreport cluster {report}, of all time"));
+            }
             controller.kill().and_then(|()| controller.wait())?;
         }
     }
