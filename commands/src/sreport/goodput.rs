@@ -27,7 +27,7 @@ pub const CLASSES: [GoodputClass; 7] = [
     GoodputClass { name: "Preempted", meaning: "lost to preemption", amount: |it| it.preempted },
     GoodputClass { name: "Drained", meaning: "down or drained", amount: |it| it.drained },
     GoodputClass { name: "Held", meaning: "held for a large job", amount: |it| it.held },
-    GoodputClass { name: "Free", meaning: "wanted by no job", amount: |it| it.free },
+    GoodputClass { name: "Free", meaning: "open to jobs", amount: |it| it.free },
 ];
 
 pub fn query(period: Period) -> Subject {
@@ -46,14 +46,18 @@ pub fn rounded(classes: &GoodputClasses, seconds: u64) -> [u64; CLASSES.len()] {
     counts
 }
 
-/// Sentences on the time of jobs that is in no class.
+/// Sentences on the time of jobs that was not measured, or is in no class.
 pub fn caveats(tres: &str, classes: &GoodputClasses) -> impl Iterator<Item = String> {
     let parts = [
-        (classes.imported, "that jobs held under another scheduler"),
-        (classes.overcommitted, "of suspended or oversubscribed jobs that exceed the capacity"),
+        (classes.unmeasured, "count as used without a measurement, as running jobs do"),
+        (classes.imported, "of imported jobs are in no class"),
+        (
+            classes.overcommitted,
+            "of suspended or oversubscribed jobs exceed the capacity, and are in no class",
+        ),
     ];
     let parts = parts.into_iter().filter(|(amount, _)| *amount > 0);
-    parts.map(move |(amount, which)| format!("no class has the {amount} {tres} seconds {which}"))
+    parts.map(move |(amount, caveat)| format!("{amount} {tres} seconds {caveat}"))
 }
 
 #[derive(Clone, Copy)]

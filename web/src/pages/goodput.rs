@@ -42,14 +42,8 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
             }
             (chart(&rows).draw())
             (widgets::table(&headings, html! { @for (tres, classes) in &rows { (row(tres, classes)) } }))
-            p.legend {
-                "Hours, from " (request.time(since.0)) " to " (request.time(until.0)) ". "
-                "A job's use is known once it has ended, so running jobs count as used."
-            }
+            p.legend { "Hours, from " (request.time(since.0)) " to " (request.time(until.0)) "." }
             @for (tres, classes) in &rows {
-                @if classes.unmeasured > 0 {
-                    p.legend { (percent(classes.unmeasured, classes.used)) " of the use of " (escaped(&**tres)) " is not measured." }
-                }
                 @for caveat in goodput::caveats(tres, classes) { p.remark { "Note: " (escaped(caveat)) "." } }
             }
         }

@@ -64,7 +64,7 @@ pub(super) fn used_within(job: &Job, curve: Curve, span: &Span) -> Option<u64> {
         Curve::Cpu => job.used_cpu_time().filter(|time| !(job.is_imported() && time.is_zero())),
         _ => job.busy_gpu_time(),
     };
-    let total = u128::from(total?.as_secs());
+    let total = (total?.as_millis() + 500) / 1000;
     let end = job.end()?;
     let whole = second(job.run()?.started)..second(end.at);
     let curves = end.outcome.as_ref().and_then(|outcome| outcome.curves.as_deref());
