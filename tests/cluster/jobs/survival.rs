@@ -21,7 +21,7 @@ fn steps_and_accounting_follow_a_job_that_loses_a_node() {
     cluster.sh("scontrol update NodeName=n2 State=DOWN Reason=test");
     assert_eq!(cluster.sh(&format!("squeue -hj {job} -o '%T %N %D'")), "RUNNING n1 1");
     wait_for("status 1", || cluster.sh("cat stops"));
-    wait_for(true, || cluster.read("errors").contains("srun: error: Node failure on n2\n"));
+    wait_for(true, || cluster.read("errors").contains("srun: error: Node failure on n2"));
     wait_for(true, || cluster.read("errors").contains("n2: task 1"));
     cluster.sh("touch go");
     let records = || cluster.sh(&format!("sacct -XnPj {job} -o State,NodeList,ReqNodes"));
