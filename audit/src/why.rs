@@ -15,6 +15,7 @@ use muster_proto::v1::explanation::Jobs;
 use muster_proto::v1::query::Subject;
 use muster_proto::v1::{ClusterQuery, EventsQuery, Explanation, JobView, LoggedEvent, NodeView};
 use muster_slurm::refusal::{Code, refuse};
+use muster_slurm::shrink;
 use muster_slurm::syntax::{counted, duration, hostlist, moment};
 use muster_slurm::units::Time;
 
@@ -226,8 +227,9 @@ impl WhyReport {
     }
 
     fn running(&self, job: &JobView, now_ms: i64) -> String {
-        let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
-        let nodes = hostlist::fold(shares.map(|it| &it.node));
+        let mut first = job.allocation.clone().unwrap_or_default();
+        job.losses.iter().rev().for_each(|loss| shrink::restore(&mut first, loss));
+        let nodes = hostlist::fold(first.shares.iter().map(|it| &it.node));
         let start = job.start_ms.unwrap_or(now_ms);
         let waited = duration::compact(seconds_between(job.submit_ms, start));
         let stop = job

@@ -4,6 +4,7 @@ use muster_commands::views::target::JobSelector;
 use muster_proto::v1::memory::Per;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GpuError, JobSpec, JobView, Memory, job_spec};
+use muster_slurm::shrink::lost_host;
 use muster_slurm::syntax::{duration, signal, size};
 use muster_slurm::units::Mib;
 use muster_slurm::xid::{self, XidCause};
@@ -19,6 +20,9 @@ pub fn advice(job: &JobView, step: Option<FailedStep>, errors: &[GpuError]) -> O
     // The job's exit code usually only passes on the failure of a step.
     let (failure, step) = match (Failure::of_job(job), step) {
         (None | Some(Failure::Exit(_) | Failure::Signal(_)), Some(it)) => (it.failure, step),
+        (Some(Failure::TimeLimit), _) if is_batch(job) && lost_host(&job.losses).is_some() => {
+            (Failure::LostNode, None)
+        }
         (own, _) => (own?, None),
     };
     let spec = step.map_or(job, |step| step.job).spec.as_ref()?;
@@ -69,7 +73,7 @@ pub fn advice(job: &JobView, step: Option<FailedStep>, errors: &[GpuError]) -> O
     })
 }
 
-fn is_batch(job: &JobView) -> bool {
+pub fn is_batch(job: &JobView) -> bool {
     !job.imported && job.spec.as_ref().is_some_and(|spec| spec.kind() == job_spec::Kind::Batch)
 }
 

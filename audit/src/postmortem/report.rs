@@ -9,11 +9,12 @@ use muster_commands::views::target::JobSelector;
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{GpuError, JobState, JobView, LoggedEvent, Outcome, Share, outcome};
+use muster_slurm::shrink;
 use muster_slurm::syntax::{counted, duration, hostlist, signal, size};
 use muster_slurm::units::Mib;
 use muster_slurm::xid;
 
-use super::advice::advice;
+use super::advice::{advice, is_batch};
 use super::failure::{FailedStep, Failure};
 use crate::describe;
 use crate::output::{OutputFile, Stream, last_lines, name_at_launch, script_file, task_file};
@@ -129,9 +130,11 @@ impl<'a> PostMortem<'a> {
     /// The nodes that a job with `--no-kill` has lost.
     fn outlived_nodes(&self) -> Option<String> {
         let after = elapsed(self.job.start_ms?, self.job.losses.first()?.at_ms);
-        let lost = self.job.losses.iter().flat_map(|loss| &loss.shares).flat_map(|it| &it.share);
-        let lost = hostlist::fold(lost.map(|share| &share.node));
-        Some(format!("It lost a node after {after}, and ran on without {lost}."))
+        let lost = hostlist::fold(shrink::lost_nodes(&self.job.losses));
+        let host = shrink::lost_host(&self.job.losses);
+        let script = host.map(|(_, share)| format!(" Its script was lost with {}.", share.node));
+        let script = script.filter(|_| is_batch(self.job)).unwrap_or_default();
+        Some(format!("It lost a node after {after}, and ran on without {lost}.{script}"))
     }
 
     fn failed_steps(&self) -> Vec<String> {
