@@ -130,7 +130,7 @@ impl WhyReport {
         let mut answer = granted(self.connection.read(Subject::Why(focus)).await?)?;
         let mut job = answer.jobs.pop().ok_or_else(unknown)?;
         // The steps of all components count, but those of only one task.
-        let query = attempts_query(if name.tasks.is_some() { name } else { target }, true);
+        let query = attempts_query(&JobSelector { component: None, ..name.clone() }, true);
         let mut attempts = granted(self.connection.read(query).await?)?.jobs;
         let own = Vec::from_iter(attempts.iter().filter(|it| it.id == job.id));
         let since_ms = own.iter().map(|it| it.submit_ms).min().unwrap_or(job.submit_ms);
@@ -175,10 +175,14 @@ impl WhyReport {
         let first_task =
             job.tasks.as_ref().and_then(|all| Some((all.array, all.ranges.first()?.first)));
         let id = first_task.map_or(job.id.to_string(), |(array, task)| format!("{array}_{task}"));
-        let query = EventsQuery { since_ms: Some(since_ms), kinds, ..events_of_jobs(&id)? };
+        let mut query = EventsQuery { since_ms: Some(since_ms), kinds, ..events_of_jobs(&id)? };
+        let whole = job.spec.as_ref().and_then(|spec| spec.component);
+        if let Some(whole) = whole {
+            query.jobs = (whole.first..).take(whole.count as usize).collect();
+        }
         let has_gpus =
             job.allocation.iter().flat_map(|it| &it.shares).any(|it| !it.gpus.is_empty());
-        let until_ms = job.end_ms.filter(|_| has_gpus).map(|end| end + LATE_ERROR_MS);
+        let until_ms = job.end_ms.filter(|_| has_gpus || whole.is_some()).map(|end| end + LATE_ERROR_MS);
         let late_errors =
             EventsQuery { kinds: vec!["gpu_error".into()], until_ms, ..query.clone() };
         let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| (id.job, id.attempt) == (job.id, job.attempt)));

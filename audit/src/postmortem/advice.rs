@@ -114,8 +114,8 @@ fn more_memory(job: &JobView, spec: &JobSpec, step: Option<FailedStep>) -> Strin
 fn after_stop(job: &JobView, cause: Cause) -> Option<String> {
     Some(match cause {
         Cause::Preempted => format!(
-            "choose a partition or QOS that is not preempted, or save checkpoints and {}",
-            again(job, if is_batch(job) { "--requeue" } else { "" })
+            "choose a partition or QOS that is not preempted, or save checkpoints; then {}",
+            again(job, "")
         ),
         Cause::IdleGpus => {
             "check that the program finds its GPUs, or do the work that needs none in another job"

@@ -26,6 +26,8 @@ const FILE_TIME_SLACK_MS: i64 = 60_000;
 
 pub struct PostMortem<'a> {
     job: &'a JobView,
+    /// The job itself, or the first component of a heterogeneous job.
+    script: &'a JobView,
     timeline: &'a [LoggedEvent],
     /// In the order in which they failed.
     steps: Vec<FailedStep<'a>>,
@@ -36,15 +38,20 @@ impl<'a> PostMortem<'a> {
     /// `parts` are the attempt with its steps, or those of all components. `timeline` has its events.
     pub fn new(job: &'a JobView, parts: &[&'a JobView], timeline: &'a [LoggedEvent]) -> Self {
         let mut steps = Vec::from_iter(parts.iter().flat_map(|part| FailedStep::all(part)));
+        // A node that ends the job ends its steps too, which tells nothing more.
+        let has_lost_node = Failure::of_job(job) == Some(Failure::LostNode);
+        steps.retain(|step| !(has_lost_node && step.failure == Failure::LostNode));
         steps.sort_by_key(FailedStep::time_ms);
         let is_own = |error: &GpuError| {
-            error.attempt.is_some_and(|id| (id.job, id.attempt) == (job.id, job.attempt))
+            let attempt = error.attempt.map(|id| (id.job, id.attempt));
+            parts.iter().any(|part| attempt == Some((part.id, part.attempt)))
         };
         let gpu_errors = timeline.iter().filter_map(|event| match kind(event)? {
             Kind::GpuError(error) if is_own(error) => Some(error.clone()),
             _ => None,
         });
-        Self { job, timeline, steps, gpu_errors: gpu_errors.collect() }
+        let script = parts.iter().copied().min_by_key(|part| part.id).unwrap_or(job);
+        Self { job, script, timeline, steps, gpu_errors: gpu_errors.collect() }
     }
 
     /// For an attempt that still runs, this tells only of failed steps and of GPU errors. Files are
@@ -170,8 +177,8 @@ impl<'a> PostMortem<'a> {
                 ("Its", outcomes.filter_map(peak).max()?, of_job)
             }
         };
-        let is_killed = failed.map(|it| it.failure).or(Failure::of_job(job));
-        let is_killed = is_killed == Some(Failure::OutOfMemory);
+        let failure = failed.map(|it| it.failure).or(Failure::of_job(job));
+        let is_killed = failure.filter(|it| *it != Failure::Launch)? == Failure::OutOfMemory;
         let used = Some(bytes.div_ceil(1 << 20)).filter(|mib| *mib > 0 || is_killed)?;
         let against = match limit {
             0 => "with no limit".into(),
@@ -193,11 +200,11 @@ impl<'a> PostMortem<'a> {
             task_file(failed.job, failed.step, Stream::Errors, rank, node)
         });
         let is_of_script = of_step.as_ref().is_none_or(OutputFile::is_device);
-        let file = if is_of_script { script_file(self.job, Stream::Errors) } else { of_step };
+        let file = if is_of_script { script_file(self.script, Stream::Errors) } else { of_step };
         let Some(mut file) = file.filter(|file| !file.is_device()) else { return Vec::new() };
         let mut tail = last_lines(&file).await;
         if is_of_script && tail.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound) {
-            let mut renamed = self.job.clone();
+            let mut renamed = self.script.clone();
             if name_at_launch(connection, &mut renamed).await.is_some() {
                 file = script_file(&renamed, Stream::Errors).unwrap_or(file);
                 tail = last_lines(&file).await;

@@ -193,7 +193,8 @@ impl Resubmission {
 }
 
 fn syntax() -> CommandSyntax<SbatchSettings> {
-    CommandSyntax { name: NAME, ..command() }
+    let summary = "Submit a job again, with any of these options changed.";
+    CommandSyntax { name: "muster retry", operands: "JOB", summary, ..command() }
 }
 
 fn os_words(words: &[Bytes]) -> Vec<OsString> {

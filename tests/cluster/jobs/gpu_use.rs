@@ -57,6 +57,7 @@ fn a_job_is_measured_as_it_runs_and_cancelled_once_its_gpu_is_idle() {
     }
     let why = cluster.sh(&format!("muster why {job}"));
     assert!(why.contains("since its GPUs were idle for 00:00:02") && why.contains(error), "{why}");
+    assert!(why.contains("While it ran, GPU ") && why.contains("--exclude="), "{why}");
     for kind in ["step_ended", "job_ended"] {
         let event = cluster.sh(&format!("muster log show --json --kind {kind}"));
         assert!(event.contains(r#""gpu_ms":["#) && !event.contains(r#""gpu_ms":[]"#), "{event}");
