@@ -17,7 +17,7 @@ use muster_proto::v1::{JobFilter, JobState, JobView, QueueQuery};
 use muster_slurm::syntax::{counted, duration, number};
 use tokio::time::timeout;
 
-use super::job_id::parse_job_id;
+use super::job_id::{parse_job_id, short_id};
 use super::source::LogSource;
 use super::{PROGRAM_NAME, describe};
 
@@ -169,7 +169,7 @@ fn verdict(jobs: &[JobView]) -> Exit {
     };
     let mut others = jobs.iter().filter(|job| job.state() != JobState::Completed);
     let exit = others.by_ref().take(JOBS_NAMED).fold(exit, |exit, job| {
-        let id = JobSelector::of(job);
+        let id = short_id(&JobSelector::of(job));
         exit.and_named(match &*job.never_starts {
             "" => format!("job {id} is {}", describe::state(job.state())),
             reason => format!("job {id} can never start as it stands ({reason})"),

@@ -21,7 +21,7 @@ use muster_slurm::units::Time;
 
 use super::attempts::{attempts_query, fold_attempts};
 use super::describe;
-use super::job_id::{events_of_jobs, parse_job_id};
+use super::job_id::{events_of_jobs, parse_job_id, short_id};
 use super::postmortem::{PostMortem, Survey, earlier_attempts};
 use super::source::{LogSource, read_events};
 
@@ -143,7 +143,8 @@ impl WhyReport {
         let spec = job.spec.clone().unwrap_or_default();
         let owner = describe::name(job.owner.as_ref());
         // The tasks that were asked for may be only some of a job that waits, or has never started.
-        let id = if job.start_ms.is_none() { name.clone() } else { JobSelector::of(&job) };
+        let id =
+            short_id(&if job.start_ms.is_none() { name.clone() } else { JobSelector::of(&job) });
         self.lines.push(format!(
             "Job {id} ({:?}, of {owner}) is {}.",
             spec.name,
@@ -182,7 +183,8 @@ impl WhyReport {
         }
         let has_gpus =
             job.allocation.iter().flat_map(|it| &it.shares).any(|it| !it.gpus.is_empty());
-        let until_ms = job.end_ms.filter(|_| has_gpus || whole.is_some()).map(|end| end + LATE_ERROR_MS);
+        let until_ms =
+            job.end_ms.filter(|_| has_gpus || whole.is_some()).map(|end| end + LATE_ERROR_MS);
         let late_errors =
             EventsQuery { kinds: vec!["gpu_error".into()], until_ms, ..query.clone() };
         let is_last = |event: &LoggedEvent| matches!(kind(event), Some(Kind::JobEnded(ended)) if ended.attempt.is_some_and(|id| (id.job, id.attempt) == (job.id, job.attempt)));

@@ -79,7 +79,9 @@ pub fn is_batch(job: &JobView) -> bool {
 
 /// How to run the job again with these options.
 fn again(job: &JobView, options: &str) -> String {
-    let id = JobSelector { component: None, ..JobSelector::of(job) };
+    let mut id = JobSelector { component: None, ..JobSelector::of(job) };
+    // Tasks that ended together may be too many to list, and the array stands for all that failed.
+    id.tasks.take_if(|tasks| tasks.len() > 1);
     match (is_batch(job), options) {
         (true, "") => format!("run `muster retry {id}`"),
         (true, _) => format!("try `muster retry {id} {options}`"),

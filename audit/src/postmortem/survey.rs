@@ -6,16 +6,15 @@ use std::collections::BTreeMap;
 use muster_commands::views::target::JobSelector;
 use muster_proto::v1::stop::Cause;
 use muster_proto::v1::{JobState, JobView};
-use muster_slurm::syntax::{array, counted};
+use muster_slurm::syntax::counted;
 use muster_slurm::tasks::TaskSet;
 
 use super::failure::{FailedStep, Failure};
 use crate::attempts::tasks_of;
 use crate::describe;
+use crate::job_id::short_indexes;
 
 const CAUSES_NAMED: usize = 10;
-/// A longer list of indexes is cut.
-const LIST_BYTES: usize = 200;
 
 /// Takes the attempts one at a time, in any order. It keeps a bit for each failed task.
 #[derive(Default)]
@@ -83,13 +82,17 @@ impl Survey {
                 (None, Some(step)) => format!("COMPLETED, but with a failed step ({step})"),
                 (own, None) => own.map(|own| own.to_string()).unwrap_or_default(),
             };
-            format!("  {}, {cause}: {}", counted(tasks.len().into(), "task"), indexes(tasks))
+            format!("  {}, {cause}: {}", counted(tasks.len().into(), "task"), short_indexes(tasks))
         }));
         if let Some(rest @ [_, ..]) = groups.get(CAUSES_NAMED..) {
             let mut tasks = TaskSet::default();
             rest.iter().for_each(|(_, more)| tasks.add(more));
             let (count, causes) = (tasks.len().into(), counted(rest.len() as u64, "other cause"));
-            lines.push(format!("  {}, {causes}: {}", counted(count, "task"), indexes(&tasks)));
+            lines.push(format!(
+                "  {}, {causes}: {}",
+                counted(count, "task"),
+                short_indexes(&tasks)
+            ));
         }
         if self.failures.keys().any(|(own, _)| own.is_some()) {
             lines.push(format!(
@@ -98,14 +101,6 @@ impl Survey {
             ));
         }
         lines
-    }
-}
-
-fn indexes(tasks: &TaskSet) -> String {
-    let list = array::format(tasks);
-    match list.get(..LIST_BYTES).and_then(|start| start.rsplit_once(',')) {
-        Some((start, _)) => format!("{start},..."),
-        None => list,
     }
 }
 
@@ -133,7 +128,7 @@ mod tests {
         }
         let lines = survey.lines(&JobSelector::whole(7));
         assert_eq!(lines.len(), CAUSES_NAMED + 3);
-        assert!(lines.iter().all(|line| line.len() < 2 * LIST_BYTES), "{lines:?}");
+        assert!(lines.iter().all(|line| line.len() < 300), "{lines:?}");
         assert!(lines[CAUSES_NAMED + 1].contains("tasks, 21 other causes: "), "{lines:?}");
         assert_eq!(survey.focus().unwrap().1.to_string(), "7_1");
     }

@@ -57,14 +57,14 @@ fn why_names_the_task_that_failed_first_and_not_those_killed_for_it() {
 
 fn why_tells_of_a_step_that_ran_out_of_memory_in_a_completed_job() {
     let cluster = Cluster::start();
-    let job = ended(&cluster, "-w n1 --mem=30 --wrap 'srun tail /dev/zero; true'");
+    let job = ended(&cluster, "-w n1 --mem=500 --wrap 'srun --mem=30 tail /dev/zero; true'");
     assert_eq!(cluster.account(&job, "State"), "COMPLETED");
     assert_has(
         &cluster.sh(&format!("muster why {job}")),
         &[
             "rank 0 on n1 ran out of memory",
             "against a limit of 30M.",
-            &format!("`muster retry {job} --mem=60M`"),
+            "in the step's srun, such as --mem=60M.",
         ],
     );
 }
