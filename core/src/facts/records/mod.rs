@@ -12,4 +12,5 @@ pub(super) mod run;
 pub(super) mod saved_jobs;
 pub(super) mod sizes;
 pub(super) mod sizing;
+mod step_files;
 mod used;

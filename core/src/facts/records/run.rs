@@ -227,7 +227,7 @@ impl JobRun {
         StepId(last.map_or(0, |last| last.0.saturating_add(1)))
     }
 
-    /// Moves an ended step to `past_steps`, keeping only what accounting shows.
+    /// Moves an ended step to `past_steps`, keeping only what accounting shows and its files' names.
     pub(in crate::facts) fn retire(
         &mut self,
         id: StepId,
@@ -237,13 +237,13 @@ impl JobRun {
     ) -> Option<()> {
         let step = self.steps.remove(&id)?;
         let mut view = step.view_without_shares(id);
-        if let Some(StepSpec { resources: Some(asked), tasks, .. }) = &mut view.spec {
+        if let Some(StepSpec { resources: Some(asked), .. }) = &mut view.spec {
             asked.required_nodes = Default::default();
             asked.excluded_nodes = Default::default();
             asked.task_nodes = Default::default();
-            *tasks = Default::default();
         }
-        view.spec.iter_mut().for_each(|spec| (spec.world, spec.ports) = (None, Vec::new()));
+        view.spec.iter_mut().for_each(|spec| spec.ports = Vec::new());
+        view.spec.iter_mut().for_each(super::step_files::keep_only_files);
         self.note_exit(state, &outcome);
         let stop = view.stop.or_else(|| self.progress.stop.clone());
         self.past_steps.insert(
