@@ -2,6 +2,10 @@
 
 use bytes::Bytes;
 use muster_proto::v1::{Route, SrunFiles, StepSpec, TaskOptions, World, route};
+use prost::Message;
+
+/// A job may have tens of thousands of ended steps, so longer paths are not kept.
+const KEPT_BYTES: usize = 1024;
 
 /// Most steps write to their `srun`, and keep nothing. Bytes are copied, since a slice would keep its
 /// whole entry of the log in memory.
@@ -18,12 +22,14 @@ pub(super) fn keep_only_files(spec: &mut StepSpec) {
         let [folder, stdout, stderr] = [&files.folder, &files.stdout, &files.stderr].map(copy);
         Box::new(SrunFiles { folder, stdout, stderr })
     });
-    if stdout.is_some() || stderr.is_some() || srun_files.is_some() {
-        let work_dir = copy(&options.work_dir);
-        spec.tasks = Some(TaskOptions { work_dir, stdout, stderr, srun_files, ..<_>::default() });
-        spec.world = world.map(|world| World {
-            tasks: world.tasks,
-            first_node: world.first_node,
+    let has_files = stdout.is_some() || stderr.is_some() || srun_files.is_some();
+    let work_dir = copy(&options.work_dir);
+    let kept = TaskOptions { work_dir, stdout, stderr, srun_files, ..TaskOptions::default() };
+    if has_files && kept.encoded_len() <= KEPT_BYTES {
+        spec.tasks = Some(kept);
+        spec.world = world.map(|World { tasks, first_node, .. }| World {
+            tasks,
+            first_node,
             ..<_>::default()
         });
     }
