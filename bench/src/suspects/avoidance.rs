@@ -1,4 +1,4 @@
-//! Runs a month through the real scheduler's passes, with the leader's own look for suspects twice a day.
+//! Runs a month through the real scheduler's passes, with the leader's own look for suspects once a day.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ use crate::offline_leader::{EPOCH, OfflineLeader};
 
 /// The value of `SuspectAvoidWidth`.
 pub const WIDE: u32 = 4;
-const TICK_S: u32 = 60;
-const LOOK_S: u32 = 12 * 3600;
+const TICK_S: u32 = 120;
+const LOOK_S: u32 = 24 * 3600;
 
 /// What became of the wide jobs.
 #[derive(Default)]

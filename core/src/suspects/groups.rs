@@ -18,8 +18,16 @@ pub struct Member<'a> {
     pub run: &'a Run,
     /// Groups are numbered in the order of their users.
     pub group: u32,
-    /// Whether the attempt shares its cause with another, and so is no evidence of its own.
+    /// Whether an earlier attempt of its batch stands for it on its node.
     pub is_repeat: bool,
+    /// Whether another attempt stands for the same loss of a node.
+    pub shares_loss: bool,
+}
+
+impl<'a> Member<'a> {
+    fn new(run: &'a Run, group: u32, is_repeat: bool) -> Self {
+        Self { run, group, is_repeat, shares_loss: false }
+    }
 }
 
 /// Puts attempts into the order that [`members`] needs.
@@ -37,7 +45,7 @@ pub fn members<'a>(runs: &[&'a Run]) -> Vec<Member<'a>> {
         let mut pooled = Vec::new();
         for batch in batches(class) {
             if batch.len() >= LARGE_BATCH && batch.iter().any(|run| run.places != batch[0].places) {
-                members.extend(batch.iter().map(|run| Member { run, group, is_repeat: false }));
+                members.extend(batch.iter().map(|run| Member::new(run, group, false)));
                 group += 1;
                 continue;
             }
@@ -46,7 +54,8 @@ pub fn members<'a>(runs: &[&'a Run]) -> Vec<Member<'a>> {
                 (*run, batch[..index].iter().any(is_beside))
             }));
         }
-        members.extend(pooled.into_iter().map(|(run, is_repeat)| Member { run, group, is_repeat }));
+        members
+            .extend(pooled.into_iter().map(|(run, is_repeat)| Member::new(run, group, is_repeat)));
         group += 1;
     }
     count_each_loss_once(&mut members);
@@ -70,14 +79,15 @@ fn count_each_loss_once(members: &mut [Member]) {
         let failure = run.failure.as_ref()?;
         Some((*failure.blamed.first()?, failure.lost?))
     };
+    let rank = |member: &Member| (member.is_repeat, member.run.attempt);
     let mut first_victims = BTreeMap::new();
-    for Member { run, .. } in members.iter().filter(|member| !member.is_repeat) {
-        if let Some(loss) = loss(run) {
-            let first = first_victims.entry(loss).or_insert(run.attempt);
-            *first = run.attempt.min(*first);
+    for member in members.iter() {
+        if let Some(loss) = loss(member.run) {
+            let first = first_victims.entry(loss).or_insert(rank(member));
+            *first = rank(member).min(*first);
         }
     }
-    for Member { run, is_repeat, .. } in members {
-        *is_repeat |= loss(run).is_some_and(|loss| first_victims.get(&loss) != Some(&run.attempt));
+    for member in members {
+        member.shares_loss = loss(member.run).is_some_and(|it| first_victims[&it] != rank(member));
     }
 }

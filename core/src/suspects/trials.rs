@@ -53,7 +53,8 @@ impl<'a> Trials<'a> {
         let on_place = vec![Vec::new(); sample.places.len()];
         let mut all = Self { trials: Vec::new(), groups: Vec::new(), on_place };
         for group in members.chunk_by(|one, next| one.group == next.group) {
-            let runs = || group.iter().filter(|member| !member.is_repeat).map(|member| member.run);
+            let distinct = || group.iter().filter(|member| !member.shares_loss);
+            let runs = || distinct().filter(|member| !member.is_repeat).map(|member| member.run);
             let mut tally = Tally::default();
             runs().for_each(|run| tally.add(run.failure.is_some()));
             if tally.is_mixed() {
@@ -62,7 +63,7 @@ impl<'a> Trials<'a> {
                     all.add(run.failure.is_some(), run.counted_places(), run.counted_places());
                 }
             }
-            runs().for_each(|run| all.add_parts(sample, run));
+            distinct().for_each(|member| all.add_parts(sample, member.run));
         }
         all
     }

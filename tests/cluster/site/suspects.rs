@@ -50,4 +50,6 @@ fn a_bad_node_is_listed_drained_and_forgiven() {
     });
     cluster.sh("scontrol update NodeName=n2 State=RESUME; muster log verify --policy");
     assert_eq!(cluster.sh("muster suspects --json"), "");
+    let before = "muster log show --kind suspects_changed | cut -d' ' -f1";
+    assert!(cluster.sh(&format!("muster at \"$({before})\" suspects")).contains("drained"));
 }

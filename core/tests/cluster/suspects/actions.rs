@@ -35,11 +35,11 @@ fn nothing_is_done_unless_the_site_asks() {
 fn a_wide_job_waits_for_sound_nodes_and_a_narrow_one_does_not() {
     let mut world = with_bad_node("SuspectAvoidWidth=2");
     let [first, narrow, second] = ["N=2 c=4", "c=1", "N=2 c=2"].map(|words| world.submit(words));
-    assert_eq!(world.statuses([first, narrow, second]), ["g1,n2", "n1", "Resources"]);
+    assert_eq!(world.statuses([first, narrow, second]), ["n2,g1", "n1", "Resources"]);
     assert!(world.why(second).contains("As a wide job it keeps off n1,"), "{}", world.why(second));
-    assert_eq!(world.forecast(second).unwrap().1, "g1,n2");
+    assert_eq!(world.forecast(second).unwrap().1, "n2,g1");
     world.finish(first, exited(0));
-    assert_eq!(world.status(second), "g1,n2");
+    assert_eq!(world.status(second), "n2,g1");
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_job_that_cannot_run_without_a_suspect_gets_it() {
     let [_, waiting] = ["w=g2 c=4", "N=3"].map(|words| world.submit(words));
     assert_eq!(world.status(waiting), "Resources");
     world.set_nodes("g2", Change::Drain);
-    assert_eq!(world.status(waiting), "g1,n[1-2]");
+    assert_eq!(world.status(waiting), "n[1-2],g1");
 }
 
 #[test]

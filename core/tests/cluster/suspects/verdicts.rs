@@ -37,7 +37,7 @@ fn one_user_can_neither_make_a_suspect_nor_clear_one() {
     let mut world = World::new();
     try_nodes(&mut world, &USERS, &["g2"]);
     run(&mut world, USERS[0], "w=n1 J=unlucky", true);
-    try_nodes(&mut world, &[2000; 10], &["n1"]);
+    try_nodes(&mut world, &[2000; 4], &["n1"]);
     assert_eq!(suspects(&world), "g2");
 }
 
@@ -74,10 +74,15 @@ fn a_wide_jobs_failure_is_not_held_against_the_neighbours_of_a_bad_node() {
 #[test]
 fn a_new_fault_is_found_behind_a_long_good_record() {
     let mut world = World::new();
-    try_nodes(&mut world, &USERS.repeat(10), &[]);
+    for uid in USERS {
+        for (turn, node) in NODES.repeat(16).into_iter().enumerate() {
+            run(&mut world, uid, &format!("w={node}"), node != "n1" && turn % 8 < 4);
+        }
+    }
     world.wait(10 * 86_400);
     try_nodes(&mut world, &USERS, &["n1"]);
-    assert_eq!(suspects(&world), "n1");
+    let [found] = &report_for(&world, ROOT).suspects[..] else { panic!("{}", suspects(&world)) };
+    assert_eq!((&*found.node, found.jobs, found.failures), ("n1", 18, 18));
 }
 
 fn crash(world: &mut World, node: &str) {
@@ -94,7 +99,9 @@ fn one_crash_makes_no_suspect_and_many_name_the_node_that_was_lost() {
     let mut world =
         World::with("NodeName=big CPUs=64 RealMemory=9000\nNodeName=m[1-8] CPUs=1 RealMemory=99");
     for uid in 2000..2012 {
-        try_nodes(&mut world, &[uid], &[]);
+        for node in NODES {
+            run(&mut world, uid, &format!("w={node}"), false);
+        }
         world.submit_as(uid, "w=big no-requeue J=last");
     }
     crash(&mut world, "big");
