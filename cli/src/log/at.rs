@@ -13,8 +13,8 @@ use muster_proto::v1::Moment;
 /// The Slurm commands that can read the past.
 const SLURM_COMMANDS: [&str; 9] =
     ["sacct", "sacctmgr", "scontrol", "seff", "sinfo", "sprio", "squeue", "sreport", "sshare"];
-/// The one `muster` command that can read the past.
-const MUSTER_COMMAND: &str = "why";
+/// The `muster` commands that can read the past.
+const MUSTER_COMMANDS: [&str; 2] = ["suspects", "why"];
 
 #[derive(Args)]
 pub struct AtArgs {
@@ -23,23 +23,24 @@ pub struct AtArgs {
     /// A time as sacct takes it, '#INDEX' (in quotes, for the shell's sake), or end
     #[arg(value_parser = log_time::moment)]
     when: Moment,
-    /// squeue, sinfo, sacct, sshare, sprio, sreport, seff, scontrol show, sacctmgr show or why, with its arguments
+    /// squeue, sinfo, sacct, sshare, sprio, sreport, seff, scontrol show, sacctmgr show, suspects or why, with its arguments
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<OsString>,
 }
 
 impl AtArgs {
-    /// `run_muster` is the dispatcher of `muster`, and is called for `why`.
+    /// `run_muster` is the dispatcher of `muster`, and is called for its own commands.
     pub fn run(self, run_muster: fn(Vec<OsString>) -> ExitCode) -> Result<ExitCode, Exit> {
         let name = &self.command[0];
         let slurm_command = COMMANDS
             .iter()
             .find(|command| name == command.name && SLURM_COMMANDS.contains(&command.name));
-        if slurm_command.is_none() && name != MUSTER_COMMAND {
+        if slurm_command.is_none() && !MUSTER_COMMANDS.iter().any(|own| name == *own) {
             let name = name.display();
             let known = SLURM_COMMANDS.join(", ");
             return Err(Exit::error(format_args!(
-                "{name} cannot be run in the past; these can: {known} and {MUSTER_COMMAND}"
+                "{name} cannot be run in the past; these can: {known}, {}",
+                MUSTER_COMMANDS.join(" and ")
             )));
         }
         block_on(self.source.read_as_of(self.when))?;
