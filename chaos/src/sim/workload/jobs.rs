@@ -38,10 +38,17 @@ fn script(draw: &mut WorkloadInputs) -> Script {
 }
 
 pub fn submit(draw: &mut WorkloadInputs) -> Submit {
-    let script = script(draw);
+    let mut script = script(draw);
+    let is_wide = draw.one_in(8);
+    let odds = if is_wide { 2 } else { 12 };
+    let (no_kill, expedite) = (draw.one_in(odds), draw.one_in(odds));
+    if is_wide && no_kill {
+        // The job must still run when a lost node times out.
+        script.runs_ms = script.runs_ms.max(8000);
+    }
     let gpus = draw.one_in(6).then(|| GpuRequest { count: draw.rng.u32(1..=2), ..<_>::default() });
     let resources = Resources {
-        min_nodes: draw.one_in(8).then_some(2),
+        min_nodes: is_wide.then_some(2),
         cpus_per_task: Some(pick(&mut draw.rng, &[1, 1, 1, 2, 4])),
         memory: draw.one_in(5).then(|| Memory { mib: draw.rng.u64(1..2500), ..<_>::default() }),
         required_nodes: if draw.one_in(5) { pick(&mut draw.rng, &NODES[2..]) } else { "" }.into(),
@@ -71,9 +78,7 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     spec.begin_ms = draw.one_in(12).then(|| draw.now_ms + draw.rng.i64(-500..3000));
     spec.hold = draw.one_in(15);
     spec.requeue = draw.one_in(5).then_some(false);
-    let is_wide = spec.resources.as_ref().is_some_and(|asked| asked.min_nodes.is_some());
-    let odds = if is_wide { 3 } else { 12 };
-    (spec.no_kill, spec.expedite) = (draw.one_in(odds), draw.one_in(odds));
+    (spec.no_kill, spec.expedite) = (no_kill, expedite);
     spec.set_kind(match draw.rng.u32(..2000) {
         0 => Kind::Unattended,
         1..160 => Kind::Attended,
