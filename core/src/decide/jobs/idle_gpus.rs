@@ -110,7 +110,7 @@ impl IdleGpuWatch {
             Some(_) => job.component_ids().filter_map(|id| Some(&**state.job(id)?)).collect(),
             None => vec![job],
         };
-        let with_gpus = Vec::from_iter(parts.iter().copied().filter(|part| gpu_nodes(part) > 0));
+        let with_gpus = Vec::from_iter(parts.iter().copied().filter(|part| gpu_nodes(part).next().is_some()));
         let is_first = with_gpus.first().is_some_and(|first| first.attempt == attempt);
         let Some(limits) = IdleLimits::of_job(state, job).filter(|_| is_first) else {
             return Vec::new();
@@ -147,8 +147,9 @@ impl IdleGpuWatch {
     fn idle_span(&self, jobs: &[&Job]) -> Option<IdleSpan> {
         let mut common = IdleSpan { since: Duration::ZERO, until: self.clock };
         for job in jobs {
-            let spans = self.spans.get(&job.attempt).filter(|it| it.len() == gpu_nodes(job))?;
-            for span in spans.values() {
+            let spans = self.spans.get(&job.attempt)?;
+            for node in gpu_nodes(job) {
+                let span = spans.get(node)?;
                 common.since = common.since.max(span.since);
                 common.until = common.until.min(span.until);
             }
@@ -161,8 +162,8 @@ fn shares(job: &Job) -> impl Iterator<Item = &Share> {
     job.running().into_iter().flat_map(|run| &run.allocation.shares)
 }
 
-fn gpu_nodes(job: &Job) -> usize {
-    shares(job).filter(|share| !share.gpus.is_empty()).count()
+fn gpu_nodes(job: &Job) -> impl Iterator<Item = &String> {
+    shares(job).filter(|share| !share.gpus.is_empty()).map(|share| &share.node)
 }
 
 /// A line for the job's output or terminal, and one mail for each attempt.
