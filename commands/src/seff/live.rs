@@ -44,7 +44,10 @@ fn parts(job: DisplayedJob<'_>) -> Vec<(DisplayedStep<'_>, &str)> {
     let own = own.map(|(_, share)| (DisplayedStep { job, view: None }, &*share.node));
     let of_steps = DisplayedStep::running(job).flat_map(|step| {
         let shares = step.view.into_iter().flat_map(|view| &view.shares);
-        shares.filter_map(move |part| Some((step, &*part.share.as_ref()?.node)))
+        let nodes = shares.filter_map(|part| Some(&part.share.as_ref()?.node));
+        let is_left =
+            move |node: &&String| step.view.is_some_and(|it| !it.lost_nodes.contains(node));
+        nodes.filter(is_left).map(move |node| (step, node.as_str()))
     });
     own.chain(of_steps).collect()
 }

@@ -110,7 +110,8 @@ impl IdleGpuWatch {
             Some(_) => job.component_ids().filter_map(|id| Some(&**state.job(id)?)).collect(),
             None => vec![job],
         };
-        let with_gpus = Vec::from_iter(parts.iter().copied().filter(|part| gpu_nodes(part).next().is_some()));
+        let with_gpus =
+            Vec::from_iter(parts.iter().copied().filter(|part| gpu_nodes(part).next().is_some()));
         let is_first = with_gpus.first().is_some_and(|first| first.attempt == attempt);
         let Some(limits) = IdleLimits::of_job(state, job).filter(|_| is_first) else {
             return Vec::new();
