@@ -24,7 +24,8 @@ pub struct JobWatch {
     /// The name under which an outage is reported. With `None`, outages are not reported.
     command_name: Option<&'static str>,
     in_outage: bool,
-    holds_job: bool,
+    /// The name under which the job's messages are shown, if they are.
+    holder_name: Option<&'static str>,
     /// How many of the job's messages have been shown.
     messages_shown: usize,
     _keep_alive: Option<KeepAliveProcess>,
@@ -54,7 +55,7 @@ impl JobWatch {
             command_name,
             in_outage: false,
             messages_shown: 0,
-            holds_job: false,
+            holder_name: None,
             _keep_alive: None,
             cluster: String::new(),
             step_defaults: StepDefaults::default(),
@@ -134,7 +135,7 @@ impl JobWatch {
     /// Shows what `scontrol notify` has sent. The node writes that into a batch job's output, and the
     /// command that holds any other job shows it.
     fn show_messages(&mut self, job: &JobView) {
-        let Some(command) = self.command_name.filter(|_| self.holds_job) else { return };
+        let Some(command) = self.holder_name else { return };
         for message in job.messages.iter().skip(self.messages_shown) {
             console::notice(command, message);
         }
@@ -143,7 +144,7 @@ impl JobWatch {
 
     /// For the command that made the job.
     pub fn holding_job(self) -> Self {
-        Self { holds_job: true, ..self }
+        Self { holder_name: self.command_name, ..self }
     }
 
     fn note_outage(&mut self) {

@@ -6,6 +6,7 @@ use crate::support::{Cluster, wait_for};
 
 crate::tests! {
     Programs(&["cc", "curl"]): a_job_is_measured_as_it_runs_and_cancelled_once_its_gpu_is_idle,
+    Nothing: srun_prints_the_messages_of_its_own_job,
 }
 
 const SITE: &str = "KillWait=1\nDefMemPerCPU=100\nSlurmdParameters=config_overrides\nSlurmdTimeout=10\n\
@@ -62,4 +63,12 @@ fn a_job_is_measured_as_it_runs_and_cancelled_once_its_gpu_is_idle() {
         let event = cluster.sh(&format!("muster log show --json --kind {kind}"));
         assert!(event.contains(r#""gpu_ms":["#) && !event.contains(r#""gpu_ms":[]"#), "{event}");
     }
+}
+
+/// The warning of idle GPUs is such a message.
+fn srun_prints_the_messages_of_its_own_job() {
+    let cluster = Cluster::start();
+    let task = "scontrol notify $SLURM_JOB_ID hello; until [ -s err ]; do sleep 0.1; done";
+    cluster.sh(&format!("srun --time=1 sh -c '{task}' 2>err"));
+    assert_eq!(cluster.read("err"), "srun: hello");
 }
