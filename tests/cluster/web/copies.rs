@@ -40,18 +40,22 @@ fn copies_are_open_at_once_each_with_its_verdict_and_its_sound_part(scene: &Scen
     let webs = ["whole", "damaged", "torn"].map(|folder| serve_copy(scene, folder));
     let verdicts = ["The log is sound", "a frame fails its checksum", "the last frame is damaged"];
     for ((web, verdict), has_late) in webs.iter().zip(verdicts).zip([true, false, true]) {
-        for (page, selector, text) in [
-            ("schedule", ".names", "n1"),
-            ("accounts", "#accounts", "user root"),
-            (&format!("job?job={early}"), "h1", "early"),
-            ("audit", "#events", "job_submitted"),
-            ("", "#queue", "early"),
-        ] {
-            browser.open(&format!("{}{page}", web.address));
-            browser.await_text("#verdict", verdict);
-            assert!(browser.text(selector).contains(text), "{page}: {}", browser.text("main"));
-        }
-        assert_eq!(browser.texts("#queue td.name").contains(&"late".into()), has_late, "{verdict}");
+        browser.open(&web.address);
+        browser.await_text("#verdict", verdict);
+        let names = browser.texts("#queue td.name");
+        assert_eq!(["early", "late"].map(|it| names.contains(&it.into())), [true, has_late]);
+    }
+    for (page, selector, text) in [
+        ("schedule", ".names", "n1"),
+        ("suspects", "#suspects", "Suspects"),
+        ("accounts", "#accounts", "user root"),
+        ("goodput", "#goodput tbody", "cpu"),
+        (&format!("job?job={early}"), "h1", "early"),
+        ("audit", "#events", "job_submitted"),
+    ] {
+        browser.open(&format!("{}{page}", webs[1].address));
+        let main = browser.text("main");
+        assert!(main.contains(verdicts[1]) && browser.text(selector).contains(text), "{main}");
     }
 }
 

@@ -40,9 +40,9 @@ fn a_mistyped_filter_keeps_its_form(scene @ Scene { browser, .. }: &Scene) {
         assert!(shown.contains(error), "{typed}: {shown}");
         let kept = browser.each(&format!("[type=search][name={field}]"), "it.value");
         assert_eq!((kept, browser.texts("#slider").len()), (vec![typed.to_owned()], 1));
-        scene.fill(field, "");
-        assert_eq!(browser.text(".fault"), "");
     }
+    scene.fill("search", "");
+    assert_eq!(browser.text(".fault"), "");
 }
 
 fn a_refused_moment_or_job_keeps_the_slider(scene @ Scene { browser, cluster, .. }: &Scene) {
@@ -86,26 +86,34 @@ fn a_narrow_window_is_readable_and_keeps_its_scrolling(
     scene @ Scene { browser, cluster, .. }: &Scene,
 ) {
     let job = cluster.started("-t 30", "true");
-    cluster.sh("for _ in {1..12}; do sbatch -QH --wrap true; done");
-    for width in [700_u32, 360] {
-        browser.resize(width);
-        for page in ["schedule", "accounts", &format!("job?job={job}"), "audit", ""] {
-            scene.open(page);
+    let widths = [700_u32, 360];
+    let charts = ["schedule", "accounts", "goodput", &format!("job?job={job}")];
+    for page in charts.into_iter().chain(["suspects", "audit", ""]) {
+        scene.open(page);
+        for width in widths {
+            browser.resize(width);
             let needed = browser.ask("document.documentElement.scrollWidth");
             assert!(needed.as_u64() <= Some(width.into()), "{page} needs {needed} pixels");
             let labels = ".names text, .ticks g:first-child text, .chart a div";
             let heights = browser.each(labels, "it.getBoundingClientRect().height");
-            assert_eq!(heights.is_empty(), ["audit", ""].contains(&page));
+            assert_eq!(!heights.is_empty(), charts.contains(&page));
             assert!(
                 heights.iter().all(|height| height.parse::<f64>().unwrap() >= 11.0),
                 "{page}: {heights:?}"
             );
         }
+    }
+    cluster.sh("for _ in {1..8}; do sbatch -QH -J $(printf %060d 0) --wrap true; done");
+    wait_for(9, || browser.rows("#queue").len());
+    for width in widths {
+        browser.resize(width);
         let table = "document.querySelector('#queue .scroll')";
-        browser.ask(&format!("({table}.scrollLeft = 60, scrollTo(0, 100))"));
+        browser.ask(&format!("({table}.scrollLeft = 10, scrollTo(0, 100))"));
         let name = format!("after-{width}");
         cluster.submit(&format!("-H -J {name} --wrap true"));
         browser.await_text("#queue", &name);
-        assert_eq!(browser.ask(&format!("[{table}.scrollLeft, scrollY].join()")), "60,100");
+        assert_eq!(browser.ask(&format!("[{table}.scrollLeft, scrollY].join()")), "10,100");
+        let ends = browser.each("#queue .words", "it.getBoundingClientRect().right <= innerWidth");
+        assert!(ends.iter().all(|is_seen| is_seen == "true"), "why a job waits is out of sight");
     }
 }

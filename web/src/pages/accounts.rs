@@ -66,7 +66,7 @@ fn chart(url: &PageUrl, rows: &[SshareRow]) -> SwimlaneChart {
             ("c0", "shares", row.share.shares_billionths, 0.0),
             ("c1", "use", row.share.usage_billionths, 0.5),
         ];
-        parts.map(|(classes, what, part, top)| ChartBar {
+        parts.into_iter().filter(|it| it.2 > 0).map(move |(classes, what, part, top)| ChartBar {
             lane,
             band: top..top + 0.5,
             span: 0..part.cast_signed(),

@@ -63,7 +63,7 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                     "Job " (target) " " span.name { (escaped(&first.spec.name)) } " "
                     @if has_parts { (summary(url, &parts)) } @else { (widgets::job_state(first)) }
                 }
-                div { @for line in &why.lines { p { (escaped(line)) } } }
+                div.why { @for line in &why.lines { p { (escaped(line)) } } }
                 div.columns {
                     div {
                         h2 { "Request" @if parts.len() > 1 { " " small { "of " (first.name()) } } }
