@@ -9,6 +9,9 @@ use crate::support::{BackgroundProcess, Cluster, CommandOutput, free_address, wa
 
 const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server";
+/// With no toolbar to draw, and one renderer for all pages, a page opens in half the time.
+const QUICK: &str = "--kiosk --disable-site-isolation-trials --disable-features=InitialWebUI,RenderDocument,\
+                     SpareRendererForSitePerProcess,WebUIOmniboxAimPopup,WebUIOmniboxPopup";
 
 /// The key under which WebDriver gives an element's id.
 const ELEMENT_KEY: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -47,7 +50,9 @@ impl Browser {
             cluster.daemon(&format!("chromedriver --port={}", address.rsplit(':').next().unwrap()));
         // Chromium does not start as root with its sandbox.
         let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
-        let args = Vec::from_iter(QUIET.split_whitespace().chain(as_root));
+        let args = Vec::from_iter(
+            [QUIET, QUICK].into_iter().flat_map(str::split_whitespace).chain(as_root),
+        );
         let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
         let mut answer = Value::Null;
         wait_for(false, || {
