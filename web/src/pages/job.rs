@@ -63,7 +63,9 @@ pub async fn render(request: &mut PageRequest<'_>) -> Result<Markup, PageError> 
                     "Job " (target) " " span.name { (escaped(&first.spec.name)) } " "
                     @if has_parts { (summary(url, &parts)) } @else { (widgets::job_state(first)) }
                 }
-                div.why { @for line in &why.lines { p { (escaped(line)) } } }
+                div.why { @for line in &why.lines {
+                    p.quoted[line.trim_start().starts_with('|')] { (escaped(line)) }
+                } }
                 div.columns {
                     div {
                         h2 { "Request" @if parts.len() > 1 { " " small { "of " (first.name()) } } }
