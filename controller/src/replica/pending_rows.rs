@@ -34,7 +34,7 @@ const CAPACITY_BYTES: usize = 600;
 
 /// The version of the index. An index of another version is built again from the log, which takes
 /// minutes. So it rises only if a key or a row changes its meaning, and not with each release.
-const INDEX_VERSION: u32 = 3;
+const INDEX_VERSION: u32 = 4;
 
 /// The row that says how complete the index is. It is written with every batch of rows.
 #[derive(Serialize, Deserialize)]
