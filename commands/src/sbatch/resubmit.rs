@@ -20,6 +20,8 @@ const NAME: &str = "muster";
 const SUBCOMMAND: &str = "retry";
 /// The options that choose the environment. No specification has them.
 const EXPORTING: [&str; 4] = ["export", "export-file", "get-user-env", "propagate"];
+/// The options that no specification has, and that the next retry needs.
+const RECORDED: [&str; 4] = ["export", "get-user-env", "propagate", "qos"];
 const GPU_COUNTS: [&str; 4] = ["gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"];
 /// Stands in a stored command line for values that were erased with the environment.
 const ERASED_VALUES: &[u8] = b"=...";
@@ -29,14 +31,15 @@ const ERASED_VALUES: &[u8] = b"=...";
 struct GivenOptions(Vec<(&'static str, Option<OsString>)>);
 
 impl GivenOptions {
-    /// Skips whatever is no option of this release.
+    /// Skips whatever is no option of this release, and keeps only the last `--export`.
     fn add(&mut self, syntax: &CommandSyntax<SbatchSettings>, words: &[OsString]) {
-        self.0.extend(syntax.scan(words).filter_map(|word| match word {
-            Ok(ScannedWord::Option(option, value)) => {
-                Some((option.long, value.map(OsString::from)))
+        for word in syntax.scan(words) {
+            let Ok(ScannedWord::Option(option, value)) = word else { continue };
+            if option.long == "export" {
+                self.0.retain(|(long, _)| *long != "export");
             }
-            _ => None,
-        }));
+            self.0.push((option.long, value.map(OsString::from)));
+        }
     }
 
     fn has(&self, names: &[&str]) -> bool {
@@ -107,7 +110,9 @@ impl Resubmission {
                 "the options are for {given} components, and the job has {wanted}"
             )));
         }
-        let mut earlier = earlier_options(&syntax, &payload);
+        let mut earlier = script_options(&syntax, &payload);
+        let in_script = earlier.words(&RECORDED);
+        earlier.add(&syntax, &typed_words(&payload));
         let here = job::current_dir()?;
         let mut specs = Vec::new();
         let mut whole = None;
@@ -124,9 +129,9 @@ impl Resubmission {
 
         let Payload { script, environment, invocation } = payload;
         let environment = self.environment(&syntax, environment, &mut earlier)?;
-        // The recorded line repeats the earlier options that no specification has, for the next retry.
+        // The line leaves out what the script has, since its values are erased and the script's are not.
         let mut line = vec![NAME.into(), SUBCOMMAND.into(), self.job.clone()];
-        line.extend(earlier.words(&["export", "get-user-env", "propagate", "qos"]));
+        line.extend(earlier.words(&RECORDED).into_iter().filter(|word| !in_script.contains(word)));
         line.extend(self.words.iter().cloned());
         let arguments = os_words(&invocation.unwrap_or_default().arguments);
         let invocation = Some(job::invocation(&arguments, &line)?);
@@ -201,20 +206,24 @@ fn os_words(words: &[Bytes]) -> Vec<OsString> {
     words.iter().map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
-/// The options of the script's directives, and then of the command that submitted it.
-fn earlier_options(syntax: &CommandSyntax<SbatchSettings>, payload: &Payload) -> GivenOptions {
+/// The options of the script's directives.
+fn script_options(syntax: &CommandSyntax<SbatchSettings>, payload: &Payload) -> GivenOptions {
     let mut options = GivenOptions::default();
     let text = payload.script.to_vec();
     let script = BatchScript { origin: ScriptOrigin::Stdin, text, arguments: Vec::new() };
     options.add(syntax, &directives::read(&script).unwrap_or_default().words);
+    options
+}
+
+/// The words after the name of the command that submitted the job.
+fn typed_words(payload: &Payload) -> Vec<OsString> {
     let line = payload.invocation.as_ref().map(|it| os_words(&it.command_line));
     match &line.unwrap_or_default()[..] {
         [name, subcommand, _, words @ ..] if name == NAME && subcommand == SUBCOMMAND => {
-            options.add(syntax, words)
+            words.to_vec()
         }
-        words => options.add(syntax, words.get(1..).unwrap_or_default()),
+        words => words.get(1..).unwrap_or_default().to_vec(),
     }
-    options
 }
 
 /// Applies `words` over one component's stored specification.

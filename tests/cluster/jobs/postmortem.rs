@@ -10,6 +10,7 @@ crate::tests! {
     Root: files_are_read_with_the_callers_rights_and_only_owners_retry,
     Nothing: an_arrays_failures_are_grouped_and_only_they_are_retried,
     Nothing: a_retry_keeps_the_job_but_for_the_changed_options,
+    Nothing: a_retry_of_a_retry_keeps_the_values_that_the_script_exports,
     Nothing: logs_finds_each_file_and_follows_it_to_the_jobs_end,
     Nothing: wait_gives_up_at_its_timeout_or_on_a_job_that_can_never_start,
 }
@@ -125,6 +126,17 @@ fn a_retry_keeps_the_job_but_for_the_changed_options() {
     assert_has(&said, &["is no longer kept, so yours is used"]);
     cluster.sh(&format!("muster log erase --job {job}"));
     assert_has(&output("").1, &["was erased or is no longer kept"]);
+}
+
+fn a_retry_of_a_retry_keeps_the_values_that_the_script_exports() {
+    let cluster = Cluster::start();
+    let script = "#!/bin/sh\n#SBATCH --export=ALL,RATE=3\necho $RATE >rate-$SLURM_JOB_ID\n";
+    fs::write(cluster.path("script"), script).unwrap();
+    let first = ended(&cluster, "script");
+    let second = cluster.sh(&format!("muster retry {first} --parsable -W"));
+    cluster.sh("muster log erase --environments");
+    let third = cluster.sh(&format!("muster retry {second} --parsable -W"));
+    assert_eq!(cluster.read(format!("rate-{third}")), "3");
 }
 
 fn logs_finds_each_file_and_follows_it_to_the_jobs_end() {
