@@ -15,8 +15,14 @@ use super::failure::{FailedStep, Failure};
 const NOT_EXECUTABLE: u32 = 126;
 const NOT_FOUND: u32 = 127;
 
-/// `step` is the first step that failed. Gives `None` if nothing went wrong.
-pub fn advice(job: &JobView, step: Option<FailedStep>, errors: &[GpuError]) -> Option<String> {
+/// `step` is the first step that failed, and `max_minutes` the partition's `MaxTime`. Gives `None` if
+/// nothing went wrong.
+pub fn advice(
+    job: &JobView,
+    step: Option<FailedStep>,
+    errors: &[GpuError],
+    max_minutes: Option<u32>,
+) -> Option<String> {
     // The job's exit code usually only passes on the failure of a step.
     let (failure, step) = match (Failure::of_job(job), step) {
         (None | Some(Failure::Exit(_) | Failure::Signal(_)), Some(it)) => (it.failure, step),
@@ -46,13 +52,7 @@ pub fn advice(job: &JobView, step: Option<FailedStep>, errors: &[GpuError]) -> O
         }
         Failure::OutOfMemory => more_memory(job, spec, step),
         Failure::TimeLimit if step.is_some() => "raise the --time of the step's srun".into(),
-        Failure::TimeLimit => {
-            let twice = duration::padded(u64::from(spec.time_limit_minutes()) * 2 * 60);
-            format!(
-                "ask for more time, or save checkpoints upon --signal; {}",
-                again(&format!("--time={twice}"))
-            )
-        }
+        Failure::TimeLimit => more_time(job, spec.time_limit_minutes(), max_minutes),
         Failure::LostNode | Failure::Stopped(Cause::NodeLost) => {
             let options = if is_batch(job) && !spec.requeue() { "--requeue" } else { "" };
             format!("nothing in the job, since the fault was the node's; {}", again(options))
@@ -88,6 +88,17 @@ fn again(job: &JobView, options: &str) -> String {
         (false, "") => "run it again".into(),
         (false, _) => format!("try it again with {options}"),
     }
+}
+
+/// Doubles the time limit, as far as the partition allows.
+fn more_time(job: &JobView, minutes: u32, max_minutes: Option<u32>) -> String {
+    let more = minutes.saturating_mul(2).min(max_minutes.unwrap_or(u32::MAX));
+    if more <= minutes {
+        return "its partition allows no more time, so use another, or save checkpoints upon --signal"
+            .into();
+    }
+    let option = format!("--time={}", duration::padded(u64::from(more) * 60));
+    format!("ask for more time, or save checkpoints upon --signal; {}", again(job, &option))
 }
 
 /// The need of a job that was killed is unknown, so this doubles the request.
@@ -146,4 +157,17 @@ fn after_signal(number: u32) -> Option<&'static str> {
         "SIGKILL" | "SIGTERM" => "find out who sent the signal",
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_more_time_is_advised_than_the_partition_allows() {
+        let after_an_hour = |max_minutes| more_time(&JobView::default(), 60, max_minutes);
+        assert!(after_an_hour(None).ends_with("--time=02:00:00"));
+        assert!(after_an_hour(Some(90)).ends_with("--time=01:30:00"));
+        assert!(after_an_hour(Some(60)).starts_with("its partition allows no more time"));
+    }
 }

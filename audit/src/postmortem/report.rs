@@ -7,8 +7,11 @@ use muster_commands::views::job::seconds_between;
 use muster_commands::views::step::SlurmStepId;
 use muster_commands::views::target::JobSelector;
 use muster_proto::v1::event::Kind;
+use muster_proto::v1::query::Subject;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{GpuError, JobState, JobView, LoggedEvent, Outcome, Share, outcome};
+use muster_proto::v1::{
+    ClusterQuery, GpuError, JobState, JobView, LoggedEvent, Outcome, Share, outcome,
+};
 use muster_slurm::shrink;
 use muster_slurm::syntax::{counted, duration, hostlist, signal, size};
 use muster_slurm::units::Mib;
@@ -68,10 +71,21 @@ impl<'a> PostMortem<'a> {
             if connection.historical_source().is_none() && !self.job.imported {
                 lines.extend(self.error_output(connection).await);
             }
-            let advice = advice(self.job, self.steps.first().copied(), &self.gpu_errors);
+            let max_minutes = self.max_minutes(connection).await;
+            let advice =
+                advice(self.job, self.steps.first().copied(), &self.gpu_errors, max_minutes);
             lines.extend(advice.map(|advice| format!("What to change: {advice}.")));
         }
         lines
+    }
+
+    /// The `MaxTime` of the job's partition. It is read only for a job that ran out of time.
+    async fn max_minutes(&self, connection: &mut ClusterConnection) -> Option<u32> {
+        Failure::of_job(self.job).filter(|it| *it == Failure::TimeLimit)?;
+        let name = &self.job.allocation.as_ref()?.partition;
+        let answer = connection.read(Subject::Cluster(ClusterQuery::default())).await.ok()?;
+        let config = answer.config?;
+        config.partitions.iter().find(|it| it.name == *name).map(|it| it.max_time_minutes)
     }
 
     /// Says who or what ended the job.
