@@ -64,6 +64,9 @@ impl<'a> PostMortem<'a> {
         let mut lines = Vec::from_iter(has_ended.then(|| self.ending()));
         lines.extend(self.outlived_nodes());
         lines.extend(self.failed_steps());
+        let cancelled_step = self.cancelled_step();
+        let is_on_purpose = cancelled_step.is_some();
+        lines.extend(cancelled_step);
         lines.extend(self.gpu_errors.iter().take(NAMED).map(gpu_error));
         let has_failed = Failure::of_job(self.job).is_some() || !self.steps.is_empty();
         if has_ended && has_failed {
@@ -74,6 +77,7 @@ impl<'a> PostMortem<'a> {
             let max_minutes = self.max_minutes(connection).await;
             let advice =
                 advice(self.job, self.steps.first().copied(), &self.gpu_errors, max_minutes);
+            let advice = advice.filter(|_| !is_on_purpose);
             lines.extend(advice.map(|advice| format!("What to change: {advice}.")));
         }
         lines
@@ -171,6 +175,21 @@ impl<'a> PostMortem<'a> {
             lines.push("The job is COMPLETED all the same, since its own exit code was 0.".into());
         }
         lines
+    }
+
+    /// Says who cancelled the last step, if no step failed and the script only passed on that signal.
+    fn cancelled_step(&self) -> Option<String> {
+        let exit = Failure::of_job(self.job).filter(|it| matches!(it, Failure::Exit(_)))?;
+        if !self.steps.is_empty() || ![signal::TERM, signal::KILL].contains(&exit.signal()?) {
+            return None;
+        }
+        let last = self.job.steps.iter().max_by_key(|step| step.end_ms)?;
+        let uid = last.stop.as_ref().filter(|stop| stop.cause() == Cause::Cancelled)?.by_uid?;
+        let owner = self.job.owner.as_ref().filter(|owner| owner.uid == uid);
+        let who = owner.map_or(format!("uid {uid}"), |owner| owner.name.clone());
+        let step = Some(SlurmStepId::Numbered(last.id));
+        let id = JobSelector { step, ..JobSelector::of(self.job) };
+        Some(format!("Its last step, {id}, was cancelled by {who}."))
     }
 
     /// The peak of the step that failed first, or else of the script or the largest step.

@@ -11,6 +11,7 @@ crate::tests! {
     Nothing: an_arrays_failures_are_grouped_and_only_they_are_retried,
     Nothing: a_retry_keeps_the_job_but_for_the_changed_options,
     Nothing: a_retry_of_a_retry_keeps_the_values_that_the_script_exports,
+    Nothing: why_says_who_cancelled_the_step_that_a_script_ended_with,
     Nothing: logs_finds_each_file_and_follows_it_to_the_jobs_end,
     Nothing: wait_gives_up_at_its_timeout_or_on_a_job_that_can_never_start,
 }
@@ -137,6 +138,16 @@ fn a_retry_of_a_retry_keeps_the_values_that_the_script_exports() {
     cluster.sh("muster log erase --environments");
     let third = cluster.sh(&format!("muster retry {second} --parsable -W"));
     assert_eq!(cluster.read(format!("rate-{third}")), "3");
+}
+
+fn why_says_who_cancelled_the_step_that_a_script_ended_with() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("--wrap 'srun sh -c \"touch up; exec sleep 60\"'");
+    wait_for(true, || cluster.path("up").exists());
+    cluster.run(&format!("scancel {job}.0; muster wait {job}"));
+    let said = cluster.sh(&format!("muster why {job}"));
+    assert_has(&said, &[&format!("Its last step, {job}.0, was cancelled by ")]);
+    assert!(!said.contains("What to change"), "{said}");
 }
 
 fn logs_finds_each_file_and_follows_it_to_the_jobs_end() {
