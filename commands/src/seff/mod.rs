@@ -112,11 +112,12 @@ impl<'a> EfficiencyReport<'a> {
         let job = job.unwrap_or(&self.lasts[0]);
         let ends = self.lasts.iter().map(|job| job.view.end_ms.unwrap_or(job.now_ms));
         let until = Time(ends.max().unwrap_or(job.now_ms));
-        let Ok(found) = suggest::earlier_runs(connection, job, until).await else {
+        let Ok(mut found) = suggest::earlier_runs(connection, job, until).await else {
             self.suggestion =
                 Some("Suggested: not known, since earlier runs could not be read".into());
             return;
         };
+        suggest::drop_other_scripts(connection, job, &mut found).await;
         let is_own = |id: u64| self.lasts.binary_search_by_key(&id, |own| own.view.id).is_ok();
         let others = DisplayedJob::all(&found, job.units).filter(|run| !is_own(run.view.id));
         let so_far = self.so_far.iter().flatten().next();

@@ -3,6 +3,7 @@
 //! Every run shows the least that the job needs, however it ended. Only one that finished its work
 //! shows that this is also enough.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_client::ClusterConnection;
@@ -15,6 +16,7 @@ use muster_slurm::units::Time;
 
 use super::peak::peak_bytes_with_script;
 use crate::accounting::row::AccountingRow;
+use crate::host::users::current_uid;
 use crate::queries;
 use crate::views::job::DisplayedJob;
 
@@ -25,6 +27,8 @@ const LONG_SEARCH: Duration = Duration::from_hours(14 * 24);
 const LONG_SEARCH_LIMIT: Duration = Duration::from_secs(2);
 const MOST_RUNS: u32 = 100;
 const FEWEST_RUNS: usize = 2;
+/// The names that `sbatch` gives a job from `--wrap` and from standard input.
+const DEFAULT_NAMES: [&str; 2] = ["wrap", "sbatch"];
 const ENDS_OF_RUNS: [JobState; 8] = [
     JobState::Completed,
     JobState::Failed,
@@ -68,6 +72,33 @@ pub async fn earlier_runs(
     }
 }
 
+/// A default name says nothing of what a job runs, so such runs count only if their script is the job's.
+pub async fn drop_other_scripts(
+    connection: &mut ClusterConnection,
+    job: &DisplayedJob<'_>,
+    runs: &mut Answer,
+) {
+    if !DEFAULT_NAMES.contains(&job.spec.name.as_str()) {
+        return;
+    }
+    let mut same = BTreeSet::new();
+    let may_read = [0, job.owner.uid].contains(&current_uid());
+    if may_read && let Some(own) = script(connection, job.view.id).await {
+        for id in BTreeSet::from_iter(runs.jobs.iter().map(|run| run.id)) {
+            if script(connection, id).await.as_ref() == Some(&own) {
+                same.insert(id);
+            }
+        }
+    }
+    runs.jobs.retain(|run| same.contains(&run.id));
+}
+
+/// `None` if the script is gone.
+async fn script(connection: &mut ClusterConnection, job: u64) -> Option<Vec<u8>> {
+    let payload = connection.read(Subject::Payload(job)).await.ok()?.payload?;
+    Some(payload.script.to_vec()).filter(|text| !text.is_empty())
+}
+
 /// Gives `None` unless enough of `attempts` are runs of the same job as `job`.
 pub fn line(job: &DisplayedJob, attempts: &[DisplayedJob]) -> Option<String> {
     let same = attempts.iter().filter(|run| run.view.start_ms.is_some() && is_same_job(job, run));
@@ -91,7 +122,7 @@ pub fn line(job: &DisplayedJob, attempts: &[DisplayedJob]) -> Option<String> {
     (!options.is_empty()).then(|| format!("Suggested: {options} (from {runs} of this job)"))
 }
 
-/// Jobs without a script often share a name, such as `wrap`, so those must share a folder too.
+/// Jobs without a script's file must share a folder too.
 fn is_same_job(job: &DisplayedJob, run: &DisplayedJob) -> bool {
     let shape = |it: &DisplayedJob| (it.tres().nodes, it.tasks(), it.tres().gpus);
     job.spec.command == run.spec.command

@@ -12,6 +12,7 @@ crate::tests! {
     Nothing: a_retry_keeps_the_job_but_for_the_changed_options,
     Nothing: a_retry_of_a_retry_keeps_the_values_that_the_script_exports,
     Nothing: why_says_who_cancelled_the_step_that_a_script_ended_with,
+    Nothing: seff_suggests_only_from_unnamed_jobs_with_the_same_script,
     Nothing: logs_finds_each_file_and_follows_it_to_the_jobs_end,
     Nothing: wait_gives_up_at_its_timeout_or_on_a_job_that_can_never_start,
 }
@@ -148,6 +149,18 @@ fn why_says_who_cancelled_the_step_that_a_script_ended_with() {
     let said = cluster.sh(&format!("muster why {job}"));
     assert_has(&said, &[&format!("Its last step, {job}.0, was cancelled by ")]);
     assert!(!said.contains("What to change"), "{said}");
+}
+
+fn seff_suggests_only_from_unnamed_jobs_with_the_same_script() {
+    let cluster = Cluster::start();
+    let seff_of = |line: &str| {
+        let job = ended(&cluster, &format!("--wrap '{line}'"));
+        cluster.sh(&format!("seff {job}"))
+    };
+    seff_of("true");
+    let other = seff_of("echo other");
+    assert!(!other.contains("Suggested"), "{other}");
+    assert_has(&seff_of("true"), &["(from 2 runs of this job)"]);
 }
 
 fn logs_finds_each_file_and_follows_it_to_the_jobs_end() {
