@@ -168,11 +168,8 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
 
 async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<AccountingRow<'a>, Exit> {
     let job = step.job.view;
-    let shares = step.view.iter().flat_map(|view| &view.shares).filter_map(|it| it.share.as_ref());
-    let nodes = shares
-        .map(|share| share.node.as_str())
-        .chain(step.job.batch_host().filter(|_| step.view.is_none()));
-    let mut answers = stream::iter(nodes.zip(0..))
+    let of_script = step.job.batch_host().filter(|_| step.view.is_none()).map(|node| (node, 0));
+    let mut answers = stream::iter(step.nodes_left().chain(of_script))
         .map(async |(node, index)| (node, index, queries::measure(stub.clone(), node, step).await))
         .buffered(FAN_OUT);
     let mut row = AccountingRow::of_step(step);

@@ -42,13 +42,8 @@ fn parts(job: DisplayedJob<'_>) -> Vec<(DisplayedStep<'_>, &str)> {
     let shares = job.shares().iter().enumerate();
     let own = shares.filter(|(place, share)| *place == 0 || !share.gpus.is_empty());
     let own = own.map(|(_, share)| (DisplayedStep { job, view: None }, &*share.node));
-    let of_steps = DisplayedStep::running(job).flat_map(|step| {
-        let shares = step.view.into_iter().flat_map(|view| &view.shares);
-        let nodes = shares.filter_map(|part| Some(&part.share.as_ref()?.node));
-        let is_left =
-            move |node: &&String| step.view.is_some_and(|it| !it.lost_nodes.contains(node));
-        nodes.filter(is_left).map(move |node| (step, node.as_str()))
-    });
+    let of_steps = DisplayedStep::running(job)
+        .flat_map(|step| step.nodes_left().map(move |(node, _)| (step, node)));
     own.chain(of_steps).collect()
 }
 

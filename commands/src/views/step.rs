@@ -98,6 +98,15 @@ impl<'a> DisplayedStep<'a> {
         }
     }
 
+    /// The nodes that a numbered step has not lost, each with its index in the step's host list.
+    pub(crate) fn nodes_left(self) -> impl Iterator<Item = (&'a str, u32)> {
+        self.view.into_iter().flat_map(|view| {
+            let nodes = view.shares.iter().filter_map(|part| Some(&part.share.as_ref()?.node));
+            let left = nodes.zip(0..).filter(move |(node, _)| !view.lost_nodes.contains(node));
+            left.map(|(node, index)| (node.as_str(), index))
+        })
+    }
+
     pub fn tasks(&self) -> u32 {
         self.view.map_or(1, |view| view.allocated.unwrap_or_default().tasks)
     }

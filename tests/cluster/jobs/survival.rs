@@ -4,6 +4,7 @@ use crate::support::{Cluster, wait_for};
 
 crate::tests! {
     Nothing: steps_and_accounting_follow_a_job_that_loses_a_node,
+    Nothing: sstat_measures_a_step_on_the_nodes_that_it_has_left,
     Nothing: an_expedited_job_shows_the_node_that_it_keeps,
 }
 
@@ -34,6 +35,19 @@ fn steps_and_accounting_follow_a_job_that_loses_a_node() {
     let used = cluster.sh("sreport user top -nP -t seconds start=now-1hour end=now+1 format=used");
     assert_eq!(used.parse().unwrap_or(0), cpu_s);
     cluster.sh("muster log verify --policy");
+}
+
+fn sstat_measures_a_step_on_the_nodes_that_it_has_left() {
+    let cluster = Cluster::start();
+    let script = "#!/bin/sh
+        srun --no-kill sh -c 'touch on-$SLURMD_NODENAME; until [ -e go ]; do sleep .05; done'";
+    std::fs::write(cluster.path("job.sh"), script).unwrap();
+    let job = cluster.submit("-N2 --no-kill job.sh");
+    wait_for("2", || cluster.sh("ls | grep -c '^on-n[12]$' || true"));
+    cluster.kill("n2");
+    cluster.sh("scontrol update NodeName=n2 State=DOWN Reason=test");
+    assert_eq!(cluster.sh(&format!("sstat -nP -o JobID -j {job}.0")), format!("{job}.0"));
+    cluster.sh("touch go");
 }
 
 fn an_expedited_job_shows_the_node_that_it_keeps() {
