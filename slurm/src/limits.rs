@@ -92,6 +92,8 @@ pub const CLOSED_PERIODS: usize = 10_000;
 pub const ITEMISED_CORRECTIONS: usize = 10_000;
 /// `muster credit` sends more attempts than this as several commands.
 pub const CREDITS_PER_COMMAND: usize = 100;
+/// The attempts in the period of one goodput report. These fit the memory that a user's reads may take.
+pub const ATTEMPTS_PER_GOODPUT: usize = 4_000_000;
 /// The host list that gives each of a job's tasks a node. A step's list may be any host list.
 pub const TASK_NODES_BYTES: usize = 16 << 10;
 /// The components of a heterogeneous job or step.
