@@ -8,6 +8,7 @@ use muster_commands::table::MemoryUnits;
 use muster_commands::views::job::DisplayedJob;
 use muster_proto::v1::command::Action;
 use muster_proto::v1::{AttemptId, CreditAttempts, JobState, reply};
+use muster_slurm::failure::follows_lost_component;
 use muster_slurm::limits::CREDITS_PER_COMMAND;
 use muster_slurm::syntax::duration::padded;
 
@@ -67,7 +68,9 @@ impl CreditArgs {
             job.view.start_ms.is_some() && job.view.end_ms.is_some()
         })?;
         keep("no attempt ended as NODE_FAIL; give --attempt or --all", &|job| {
-            self.all || self.attempt.is_some() || job.state() == JobState::NodeFail
+            let is_lost = job.state() == JobState::NodeFail
+                || job.view.stop.as_ref().is_some_and(follows_lost_component);
+            self.all || self.attempt.is_some() || is_lost
         })?;
         keep("it is credited already", &|job| !job.view.credited)?;
         Ok(all)

@@ -11,6 +11,11 @@ impl LogModel {
     /// `follow` has checked that only an administrator asks for a credit.
     pub(super) fn credit(&mut self, credited: &JobCredited, origin: Option<&Origin>) -> RuleResult {
         let id = credited.attempt.unwrap_or_default();
+        let is_lost = self.jobs.get(&id.job).is_some_and(|own| {
+            let parts = self.components(own).chain([own]);
+            let mut attempts = parts.filter_map(|part| part.attempts.get(id.attempt as usize));
+            attempts.any(|attempt| attempt.state() == JobState::NodeFail)
+        });
         let job = self.jobs.get_mut(&id.job);
         let attempt = job.and_then(|job| job.attempts.get_mut(id.attempt as usize));
         let ran = attempt.filter(|it| it.allocation.is_some());
@@ -21,7 +26,7 @@ impl LogModel {
         };
         let is_allowed = match origin {
             Some(origin) => matches!(origin, Origin::Request(_)),
-            None => self.config.credits_node_failures && attempt.state() == JobState::NodeFail,
+            None => self.config.credits_node_failures && is_lost,
         };
         require!(Authority, is_allowed, "{origin:?} causes {credited:?}");
         let was_credited = std::mem::replace(&mut attempt.is_credited, true);

@@ -9,6 +9,7 @@ use muster_proto::v1::{Event, JobState, Stop};
 use muster_slurm::units::JobId;
 
 use super::control::{stop_for, stop_job};
+use super::credit::lost_node;
 use crate::facts::{Job, JobEnd};
 use crate::state::State;
 
@@ -51,11 +52,12 @@ fn cancellation(end: &JobEnd) -> Stop {
 /// Why the components that run must stop. A later component may be cancelled or run out of time
 /// alone.
 fn after_end(job: &Job, end: &JobEnd) -> Option<Stop> {
+    let node = lost_node(job).unwrap_or_default().to_owned();
     match end.state {
-        _ if end.requeued => Some(stop_for(Cause::Requeued)),
+        _ if end.requeued => Some(Stop { node, ..stop_for(Cause::Requeued) }),
         JobState::NodeFail | JobState::Preempted => {
             let by_job = end.stop.as_ref().map_or(0, |stop| stop.by_job);
-            Some(Stop { by_job, ..stop_for(Cause::Cancelled) })
+            Some(Stop { node, by_job, ..stop_for(Cause::Cancelled) })
         }
         _ if job.is_later_component() => None,
         _ => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use muster_proto::v1::event::Kind;
 use muster_proto::v1::{CreditAttempts, CreditedPayer, JobCredited, JobState, Refusal};
+use muster_slurm::failure::follows_lost_component;
 use muster_slurm::limits::{CREDITS_PER_COMMAND, NAME_BYTES};
 use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::tres::{BILLION, MILLION, Tres};
@@ -55,17 +56,23 @@ pub(in crate::decide) fn credit(
 /// The credits that follow once these attempts have ended.
 pub fn credit_node_failures(state: &State, ended: &[Job]) -> Vec<Kind> {
     let is_on = state.config().credits_node_failures;
-    let lost = ended.iter().filter(|job| is_on && has_lost_a_node(job));
+    let lost = ended.iter().filter(|job| is_on && is_lost(job));
     lost.filter_map(|job| credited(state, job, "CreditNodeFailures")).collect()
 }
 
-/// Whether the attempt ended because a node went down, rebooted or was shut down. A failed Prolog or
+fn is_lost(job: &Job) -> bool {
+    let stop = job.end().and_then(|end| end.stop.as_ref());
+    lost_node(job).is_some() || stop.is_some_and(follows_lost_component)
+}
+
+/// The node that ended the attempt as it went down, rebooted or was shut down. A failed Prolog or
 /// launch, or a supervisor that died on a sound node, may be the job's own doing.
-fn has_lost_a_node(job: &Job) -> bool {
-    let Some((end, run)) = job.end().zip(job.run()) else { return false };
-    let outcomes = run.nodes().filter_map(|node| run.progress.ended.get(node));
-    end.state == JobState::NodeFail
-        && outcomes.chain(&end.outcome).any(|it| it.is_lost_with_node || is_shutdown(it))
+pub(super) fn lost_node(job: &Job) -> Option<&str> {
+    let (end, run) = (job.end().filter(|end| end.state == JobState::NodeFail)?, job.run()?);
+    let parts = run.nodes().filter_map(|node| Some((node, run.progress.ended.get(node)?)));
+    // The attempt's own outcome is that of its first node.
+    let mut outcomes = parts.chain(run.nodes().zip(&end.outcome));
+    outcomes.find(|(_, it)| it.is_lost_with_node || is_shutdown(it)).map(|(node, _)| node)
 }
 
 /// `None` unless the attempt has run and ended.

@@ -72,6 +72,22 @@ fn a_lost_node_is_credited_only_if_the_site_asks_and_a_lost_supervisor_never() {
 }
 
 #[test]
+fn all_components_are_credited_with_one_that_lost_a_node() {
+    for requeue in ["", " no-requeue"] {
+        for (lost, other_offset) in [("g1", 1), ("g2", 0)] {
+            let mut world = lab(&format!("{NO_DECAY}CreditNodeFailures=YES"));
+            let first = world.submit(&format!("w=g1{requeue} : w=g2{requeue}"));
+            world.wait(60);
+            world.set_nodes(lost, Change::Down);
+            assert_eq!(world.cpu_seconds(Some(OWNER)), [60, 60]);
+            let outcome = Outcome { end_ms: world.state.now().0, ..exited(0) };
+            world.finish(JobId(first.0 + other_offset), outcome);
+            assert_eq!(world.cpu_seconds(Some(OWNER)), [0, 0], "{lost}{requeue}");
+        }
+    }
+}
+
+#[test]
 fn a_credit_takes_only_what_decay_has_left_of_its_attempt() {
     let mut world = lab("PriorityDecayHalfLife=10 PriorityCalcPeriod=1");
     let job = world.run_for(OWNER, 240, outcome::Kind::Ran);
