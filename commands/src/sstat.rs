@@ -172,6 +172,7 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
     let mut answers = stream::iter(step.nodes_left().chain(of_script))
         .map(async |(node, index)| (node, index, queries::measure(stub.clone(), node, step).await))
         .buffered(FAN_OUT);
+    let tasks = step.tasks_left();
     let mut row = AccountingRow::of_step(step);
     while let Some((node, index, answer)) = answers.next().await {
         let failed = |cause| {
@@ -191,7 +192,7 @@ async fn measure<'a>(stub: &AgentStub, step: DisplayedStep<'a>) -> Result<Accoun
         let here = ResidentMemory {
             max_node: Some(index),
             total_bytes: Some(memory_bytes),
-            tasks: step.tasks(),
+            tasks,
             ..peak
         };
         row.rss = Some(row.rss.map_or(here, |so_far| so_far.and(here)));

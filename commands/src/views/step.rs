@@ -111,6 +111,15 @@ impl<'a> DisplayedStep<'a> {
         self.view.map_or(1, |view| view.allocated.unwrap_or_default().tasks)
     }
 
+    /// How many of the tasks are on nodes that the step has not lost.
+    pub(crate) fn tasks_left(&self) -> u32 {
+        let Some(view) = self.view else { return self.tasks() };
+        let lost = view.shares.iter().filter(|part| {
+            part.share.as_ref().is_some_and(|share| view.lost_nodes.contains(&share.node))
+        });
+        self.tasks().saturating_sub(lost.map(|part| part.ranks.len() as u32).sum())
+    }
+
     pub fn tres(&self) -> DisplayedTres {
         match self.view {
             Some(view) => view.allocated.unwrap_or_default().into(),
