@@ -42,7 +42,7 @@ pub fn due(state: &State) -> Vec<Kind> {
         JobAlarm::Milestone(milestone) => vec![crate::decide::mail::pass(job, milestone)],
         JobAlarm::Unreserved => vec![upkeep::leave(job)],
         JobAlarm::Unlaunched => end_unlaunched(state, job),
-        JobAlarm::Lapse(cause) => vec![expedite::lapsed(job, cause)],
+        JobAlarm::Lapse(cause) => expedite::lapse(state, job, cause),
         JobAlarm::Deadline => vec![stop_job(state, job, stop_for(Cause::Deadline))],
         JobAlarm::Warning => {
             let signal = job.spec.warning.and_then(|warning| warning.signal);

@@ -74,21 +74,42 @@ pub(crate) fn expedited<'a>(
     })
 }
 
-pub(in crate::decide) fn lapsed(job: &Job, cause: Cause) -> Kind {
+/// The events for a job's own lapse. The components of a heterogeneous job start together, so they lose
+/// their place together.
+pub(in crate::decide) fn lapse(state: &State, job: &Job, cause: Cause) -> Vec<Kind> {
+    let follows = |other: &&Job| {
+        cause != Cause::KeepTime
+            && other.id() != job.id()
+            && state.expedited().get(other.id()).is_some()
+    };
+    let others = components(state, job).filter(follows).map(|other| {
+        lapsed(other, if other.hold == Hold::None { Cause::Changed } else { Cause::Held })
+    });
+    [lapsed(job, cause)].into_iter().chain(others).collect()
+}
+
+fn components<'a>(state: &'a State, job: &'a Job) -> impl Iterator<Item = &'a Job> {
+    job.component_ids().filter_map(move |id| Some(&**state.job(id)?))
+}
+
+fn lapsed(job: &Job, cause: Cause) -> Kind {
     Kind::ExpediteLapsed(ExpediteLapsed { attempt: Some(job.attempt.into()), cause: cause.into() })
 }
 
 /// Takes the nodes from each expedited job that could not use them, and the place from each that would
-/// only be preempted.
+/// only be preempted or has a component that waits in the usual order.
 pub(in crate::decide) fn review(state: &State) -> Vec<Kind> {
     // Jobs with the same partitions and QOS have the same preemptors.
     let mut is_outranked = BTreeMap::new();
+    let waits_its_turn = |job: &Job| job.is_pending() && state.expedited().get(job.id()).is_none();
     let lapses = state.expedited().iter().filter_map(|(id, expedited)| {
         charge(Work::Job, 1);
         let job = state.job(id)?;
         let rank = (&job.spec.partitions, &job.spec.qos);
         if *is_outranked.entry(rank).or_insert_with(|| has_waiting_preemptor(state, job)) {
             Some(lapsed(job, Cause::Outranked))
+        } else if components(state, job).any(waits_its_turn) {
+            Some(lapsed(job, Cause::Changed))
         } else {
             (!expedited.kept_nodes.is_empty() && is_barred(state, job))
                 .then(|| lapsed(job, Cause::Barred))

@@ -173,3 +173,29 @@ fn the_components_of_a_job_keep_their_nodes_together() {
     world.finish(on_g2, exited(0));
     assert_eq!(world.statuses([first, second, waiting]), ["n1", "g[1-2]", "Resources"]);
 }
+
+#[test]
+fn a_component_that_asks_for_more_or_is_held_costs_the_whole_job_its_place() {
+    for is_held in [false, true] {
+        let mut world = World::new();
+        let first = world.submit("N=2 c=4 expedite : c=4");
+        let second = JobId(first.0 + 1);
+        world.starts_jobs = false;
+        world.set_nodes("n2", Change::Down);
+        world.report("n1", world.unit(first, None), exited(1));
+        assert!(is_first(&world, first));
+        if is_held {
+            // It is still stopping, and so it is never expedited.
+            let hold = SetHold { filter: only(second), hold: Hold::User.into(), ..<_>::default() };
+            world.ask(OWNER, Action::SetHold(hold)).unwrap();
+            world.finish(second, exited(0));
+            world.review();
+        } else {
+            world.finish(second, exited(0));
+            world.review();
+            assert!(is_first(&world, first) && is_first(&world, second));
+            world.update(OWNER, only(second), Field::TimeLimitMinutes(61)).unwrap();
+        }
+        assert_eq!((is_first(&world, first), &*kept(&world)), (false, ""));
+    }
+}
