@@ -7,6 +7,7 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Programs(&["cc", "curl"]): a_job_is_measured_as_it_runs_and_cancelled_once_its_gpu_is_idle,
     Nothing: srun_prints_the_messages_of_its_own_job,
+    Nothing: a_prolog_leaves_a_job_its_sampling_interval,
 }
 
 const SITE: &str = "KillWait=1\nDefMemPerCPU=100\nSlurmdParameters=config_overrides\nSlurmdTimeout=10\n\
@@ -71,4 +72,13 @@ fn srun_prints_the_messages_of_its_own_job() {
     let task = "scontrol notify $SLURM_JOB_ID hello; until [ -s err ]; do sleep 0.1; done";
     cluster.sh(&format!("srun --time=1 sh -c '{task}' 2>err"));
     assert_eq!(cluster.read("err"), "srun: hello");
+}
+
+/// At the default interval, a job as short as this has no curves.
+fn a_prolog_leaves_a_job_its_sampling_interval() {
+    let cluster = Cluster::start();
+    cluster.sh("echo Prolog=/bin/true >>slurm.conf; muster config apply slurm.conf");
+    cluster.sh("sbatch -W --acctg-freq=1 --wrap 'sleep 4'");
+    let ended = cluster.sh("muster log show --json --kind job_ended");
+    assert!(ended.contains(r#""period_s":"#), "{ended}");
 }

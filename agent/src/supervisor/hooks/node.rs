@@ -84,8 +84,7 @@ impl NodeHook {
         // A daemon that a hook leaves behind is not the job's, so the supervisor must not adopt it.
         set_child_subreaper(false).or_fault(StartFault::node, "cannot let go of orphans")?;
         let cgroup = Cgroup::for_hook(within, &job.share);
-        *processes =
-            ProcessTree::new(cgroup.or_fault(StartFault::job, "cannot make the hook's cgroup")?)?;
+        processes.renew(cgroup.or_fault(StartFault::job, "cannot make the hook's cgroup")?)?;
         processes.start(job, &[], |setup| {
             let doing = "cannot wait for an earlier hook";
             let _turn = take_locks(job, folder).or_fault(StartFault::node, doing)?;

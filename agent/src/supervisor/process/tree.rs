@@ -62,6 +62,12 @@ impl ProcessTree {
         })
     }
 
+    /// Starts afresh for a hook. The unit's curves go on.
+    pub fn renew(&mut self, cgroup: Option<Cgroup>) -> Result<(), StartFault> {
+        self.recorder = std::mem::replace(self, Self::new(cgroup)?).recorder;
+        Ok(())
+    }
+
     /// Under `UsePAM`, all that is started from now until `close_session` runs in one PAM session.
     pub fn open_session(&mut self, job: &LaunchedJob) -> Result<(), StartFault> {
         let session = job.site.uses_pam.then(|| PamSession::open(job)).transpose();
