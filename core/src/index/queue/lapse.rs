@@ -41,6 +41,6 @@ fn asks_no_more(state: &IndexedFacts, old: &JobSpec, new: &JobSpec) -> bool {
         && new.begin_ms <= old.begin_ms
         && on_each_node(new) == on_each_node(old)
         && (&new.partitions, &new.qos, &new.account) == (&old.partitions, &old.qos, &old.account)
-        && new.licenses == old.licenses
+        && (&new.qos_choices, &new.licenses) == (&old.qos_choices, &old.licenses)
         && (new.reservation == old.reservation || old.is_drawn_in && new.reservation.is_empty())
 }
