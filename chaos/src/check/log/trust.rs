@@ -43,6 +43,8 @@ fn job_of(event: &Kind) -> Option<u64> {
         Kind::JobUpdated(it) => it.job,
         Kind::JobSuspended(it) => it.attempt?.job,
         Kind::JobEnded(it) => it.attempt?.job,
+        Kind::JobShrunk(it) => it.attempt?.job,
+        Kind::JobExpedited(it) => it.attempt?.job,
         Kind::StepStarted(it) => it.unit?.job,
         Kind::Signalled(it) => it.unit?.job,
         Kind::Stopping(it) => it.unit?.job,
