@@ -76,8 +76,7 @@ fn srun_prints_the_messages_of_its_own_job() {
 
 /// At the default interval, a job as short as this has no curves.
 fn a_prolog_leaves_a_job_its_sampling_interval() {
-    let cluster = Cluster::start();
-    cluster.sh("echo Prolog=/bin/true >>slurm.conf; muster config apply slurm.conf");
+    let cluster = Cluster::with_settings("Prolog=/bin/true\n");
     cluster.sh("sbatch -W --acctg-freq=1 --wrap 'sleep 4'");
     let ended = cluster.sh("muster log show --json --kind job_ended");
     assert!(ended.contains(r#""period_s":"#), "{ended}");
