@@ -294,13 +294,15 @@ impl<'a> BackfillCalendar<'a> {
             if found.is_some() {
                 return found;
             }
-            // Past the last claim, waiting longer cannot help.
-            let last_end =
-                self.nodes.iter().chain([&self.licenses]).flat_map(|it| it.ends().last()).max();
+            let claimed = self.nodes.iter().chain([&self.licenses]).flat_map(|it| it.ends());
             let reserved = self.state.reservations().map(|reservation| Time(reservation.end_ms));
             let kept = self.state.expedited().iter().map(|(_, it)| it.kept_until);
-            self.work.count(PlanWork::Filter, self.nodes.len());
-            from = later.filter(|_| Some(from) < reserved.chain(kept).chain(last_end).max())?;
+            let ends = claimed.chain(reserved).chain(kept);
+            let openings = Vec::from_iter(ends.filter(|at| *at > from));
+            self.work.count(PlanWork::Filter, self.nodes.len() + openings.len());
+            // A component may have waited only for another to end. No room opens at that time.
+            let later = later?;
+            from = if openings.contains(&later) { later } else { openings.into_iter().min()? };
         }
         None
     }
