@@ -319,9 +319,11 @@ impl Pass {
     ) -> Option<Vec<Kind>> {
         let components = ready_components(state, first, state.tres_in_use())?;
         let demands = Vec::from_iter(components.iter().map(|it| &it.demands[..]));
+        let waiting = waiting_partitions(state);
         let free = |index: usize, partition: &Partition, demand: &JobDemand, node: NodePosition| {
             let span = reserved::span(state, demand, state.now());
-            let is_clear = self.kept_from[node.0].is_none_or(|from| span.end <= from)
+            let is_clear = !waiting.contains(&partition.index)
+                && self.kept_from[node.0].is_none_or(|from| span.end <= from)
                 && licenses(demand).all(|it| !self.kept_licenses.contains(&it))
                 && in_service(state, ready, node)
                 && is_open(state, demand, node, &span);
