@@ -68,6 +68,10 @@ impl Sim {
             match self.unfinished() {
                 None if was_at_rest && entries == self.checker().entries() => break,
                 Some(work) if began.elapsed() > LONGEST_WAIT => {
+                    let queue = self.read(ROOT, Subject::Queue(QueueQuery::default())).await;
+                    let reasons =
+                        queue.iter().flat_map(|it| &it.jobs).map(|it| (it.id, &it.reason));
+                    let work = format!("{work}; the queue has {:?}", Vec::from_iter(reasons));
                     return self.judge(Err(Rule::Progress.broken(work)));
                 }
                 _ => {}

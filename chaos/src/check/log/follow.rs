@@ -313,8 +313,10 @@ impl LogModel {
                 .attempt(whole(started.unit), &[Running], "has a new step")?
                 .start_step(started)?,
             Kind::Signalled(sent) => {
+                let now = Some(self.time_ms).filter(|_| !sent.message.is_empty());
                 let attempt =
                     self.attempt(whole(sent.unit), &[Running, Suspended], "is signalled")?;
+                attempt.told_ms = attempt.told_ms.or(now);
                 match step(sent.unit) {
                     Some(id) => _ = attempt.running_step(id)?,
                     None => attempt.signals.extend(sent.signal.filter(|_| sent.message.is_empty())),

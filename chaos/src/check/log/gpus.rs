@@ -29,11 +29,13 @@ impl LogModel {
         let Some((stop, logged_job)) = stop.zip(self.jobs.get(&id)) else { return Ok(()) };
         let attempt = logged_job.last();
         let ran_ms = self.time_ms - attempt.started_ms;
+        // The log's time stands still after a clock has leapt ahead, while the leader counts on.
+        let has_stood_still = attempt.told_ms == Some(attempt.started_ms);
         require!(
             Order,
             attempt.shares().all(|share| share.gpus.iter().all(|gpu| *gpu == 0))
                 && attempt.suspensions_ms.len().is_multiple_of(2)
-                && ran_ms >= i64::from(stop.idle_s) * 1000 / 2,
+                && (has_stood_still || ran_ms >= i64::from(stop.idle_s) * 1000 / 2),
             "job {id} is stopped for idle GPUs after {ran_ms} ms on {:?}",
             attempt.allocation
         );

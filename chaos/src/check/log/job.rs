@@ -58,6 +58,8 @@ pub struct LoggedAttempt {
     /// Whether the attempt was cancelled while it waited, and that was undone.
     pub was_undone: bool,
     pub signals: Vec<Signal>,
+    /// When the attempt got its first message, such as the warning of idle GPUs.
+    pub told_ms: Option<i64>,
     pub stop: Option<Stop>,
     /// When the attempt was first told to stop.
     pub stopped_ms: Option<i64>,

@@ -18,6 +18,8 @@ pub(super) struct NodeRequest {
     node: String,
     uid: u32,
     jobs: BTreeSet<u64>,
+    /// The jobs that have left the node, and still wait for a step's end there.
+    awaited: BTreeSet<u64>,
     /// The user, as one of those jobs has them.
     as_owner: Option<User>,
 }
@@ -79,11 +81,17 @@ impl LogModel {
         let uid = caller.user.as_ref()?.uid;
         let jobs = BTreeSet::from_iter(self.attempts_on(&caller.host, false).iter().map(|it| it.0));
         let as_owner = jobs.iter().map(|id| &self.jobs[id].owner).find(|it| it.uid == uid).cloned();
-        Some(NodeRequest { node: caller.host.clone(), uid, jobs, as_owner })
+        let awaits_a_step = |(id, number): &(u64, usize)| {
+            let attempt = &self.jobs[id].attempts[*number];
+            attempt.end.is_none() && attempt.steps.values().any(|step| step.end.is_none())
+        };
+        let left = self.attempts_on(&caller.host, true).into_iter();
+        let awaited = left.filter(awaits_a_step).map(|it| it.0).collect();
+        Some(NodeRequest { node: caller.host.clone(), uid, jobs, awaited, as_owner })
     }
 
     pub(super) fn check_trust(&self, request: &NodeRequest, event: &Kind) -> RuleResult {
-        let NodeRequest { node, uid, jobs, as_owner } = request;
+        let NodeRequest { node, uid, jobs, awaited, as_owner } = request;
         let job = job_of(event);
         let owner = self.owner(event).or(job.and_then(|id| Some(self.jobs.get(&id)?.owner.uid)));
         let as_user = match event {
@@ -97,6 +105,10 @@ impl LogModel {
             Kind::NodesPowered(it) => it.nodes == [node.as_str()],
             Kind::Configured(new) => without(new, node) == without(&self.config, node),
             Kind::ArrayThrottled(it) => jobs.iter().any(|id| self.jobs[id].family == it.array),
+            // A job's part may have ended on the node while its step there has not.
+            Kind::StepEnded(_) | Kind::JobEnded(_) | Kind::JobShrunk(_) | Kind::JobExpedited(_) => {
+                job.is_some_and(|id| jobs.contains(&id) || awaited.contains(&id))
+            }
             Kind::OwnerKeyMade(_) => true,
             _ => job.is_some_and(|id| jobs.contains(&id)),
         };
