@@ -161,6 +161,20 @@ fn arrays_and_scripts_have_the_sites_limits() {
 }
 
 #[test]
+fn a_later_component_waits_for_a_completing_job_too() {
+    let mut world = World::with(
+        "CompleteWait=12\nPartitionName=two Nodes=n2\nPartitionName=gpu Nodes=g1\n\
+         SchedulerParameters=reduce_completing_frag",
+    );
+    let slow = world.submit("p=two");
+    world.cancel(OWNER, slow).unwrap();
+    let first = world.submit("p=gpu : w=n1");
+    assert_eq!(world.view(first).state(), JobState::Pending);
+    world.finish(slow, exited(0));
+    assert_eq!(world.statuses([first]), ["g1"]);
+}
+
+#[test]
 fn no_job_starts_while_another_has_just_begun_to_complete() {
     const SITE: &str = "CompleteWait=12\nPartitionName=two Nodes=n2\nPartitionName=gpu Nodes=g1\n";
     let cases = [
