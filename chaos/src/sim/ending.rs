@@ -142,10 +142,18 @@ impl Sim {
         // Cancelling an array's id also cancels its running tasks, which does no harm.
         let hopeless: Vec<_> = {
             let audit = &self.checker().audit;
+            // After most clocks have leapt ahead, the log's time stands still, and so does a wait for switches.
+            let stands_still = audit.time_ms > (self.now() + LONGEST_WAIT).0;
+            let awaits_switches = |job: &LoggedJob| {
+                job.state() == JobState::Pending
+                    && job.spec.resources.as_ref().is_some_and(|it| it.switches.is_some())
+            };
             audit
                 .jobs
                 .iter()
-                .filter(|(_, job)| audit.can_never_start(job))
+                .filter(|(_, job)| {
+                    audit.can_never_start(job) || stands_still && awaits_switches(job)
+                })
                 .map(|(id, _)| *id)
                 .collect()
         };
