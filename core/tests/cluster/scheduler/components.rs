@@ -29,8 +29,8 @@ fn a_component_leaves_another_the_only_nodes_that_suit_it() {
 
 #[test]
 fn short_components_that_crowd_each_other_are_planned_past_a_long_job() {
-    let mut world = World::new();
-    world.submit("w=n2 c=4 t=400000");
+    let mut world = World::with("PartitionName=long Nodes=n2");
+    world.submit("p=long c=4 t=400000");
     let jobs = submit_pair(&mut world, "c=4 t=1 x=g[1-2] : c=4 t=1 x=g[1-2]");
     assert_eq!(jobs.map(|job| world.forecast(job).unwrap().0), [400_000 * 60; 2]);
 }
