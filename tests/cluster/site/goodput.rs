@@ -14,7 +14,8 @@ fn a_node_failure_is_lost_time_that_an_administrator_gives_back() {
     let cluster = Cluster::with_settings("PriorityDecayHalfLife=0");
     cluster.sh("sacctmgr -Qi add account lab; sacctmgr -Qi add user root account=lab");
     let job = cluster.started("-A lab -w n1 -c 2 --no-requeue", "true");
-    wait_for(true, || cluster.account(&job, "ElapsedRaw") != "0");
+    // An elapsed time of 1 may be a few milliseconds, which leave no whole second of usage.
+    wait_for(true, || cluster.account(&job, "ElapsedRaw").parse().is_ok_and(|ran: u64| ran > 1));
     cluster.sh("scontrol update nodename=n1 state=down reason=smoke");
     cluster.wait_state(&job, "NODE_FAIL");
     let lost = cluster.account(&job, "CPUTimeRAW");
