@@ -257,7 +257,7 @@ mod tests {
     fn the_rows_that_are_not_jobs_are_encoded_as_their_version_says() {
         let through = Position { index: 1, term: 2, hash: [3; 32] };
         let mark = IndexMark { version: INDEX_VERSION, through, rows: 4 };
-        assert_eq!(codec::encode(&mark), [&[3, 1, 2][..], &[3; 32], &[4]].concat());
+        assert_eq!(codec::encode(&mark), [&[4, 1, 2][..], &[3; 32], &[4]].concat());
 
         let attachment = AttachmentIndexEntry {
             owner: Some(Uid(5)),

@@ -100,14 +100,21 @@ fn every_record_agrees_with_the_facts() {
             let lines = LeafLines::parse(&leaf).unwrap();
             let run = job.run();
             let end = job.end().unwrap();
-            let suspended = run.map(|run| run.suspension.total(end.at).as_millis() as i64);
+            // As in `sacct`, the record of a job that outlived nodes begins at its last loss.
+            let loss = run.and_then(|run| run.losses.last());
+            let lost =
+                run.iter().flat_map(|run| run.losses.iter()).map(|it| it.shares.len() as i64);
+            let earlier_ms = loss.map_or(0, |loss| loss.suspended_ms as i64);
+            let suspended =
+                run.map(|run| run.suspension.total(end.at).as_millis() as i64 - earlier_ms);
             let task = job.part.as_ref().and_then(|part| part.tasks.only());
             let numbers = [
                 ("uid", Some(job.owner.uid.into())),
                 ("tasks", task.map(i64::from)),
                 ("limit-minutes", job.spec.time_limit_minutes.map(i64::from)),
                 ("submit-ms", Some(job.submitted.0)),
-                ("start-ms", run.map(|run| run.started.0)),
+                ("start-ms", loss.map(|loss| loss.at_ms).or(run.map(|run| run.started.0))),
+                ("lost-nodes", loss.and(Some(lost.sum::<i64>()))),
                 ("end-ms", Some(end.at.0)),
                 ("suspended-ms", suspended),
                 ("nodes", run.map(|run| run.nodes().count() as i64)),
