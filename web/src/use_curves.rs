@@ -7,6 +7,7 @@ use muster_commands::seff::{self, EfficiencyReport};
 use muster_commands::views::job::DisplayedJob;
 use muster_proto::v1::{JobView, Outcome, Totals, UseCurves};
 use muster_slurm::curves::Curve;
+use muster_slurm::shrink::totals;
 use muster_slurm::syntax::duration::padded;
 
 use crate::widgets::escaped;
@@ -31,12 +32,7 @@ pub async fn rate(
 /// Draws nothing for a job that has no curves.
 fn draw(job: &JobView) -> Markup {
     let Some(curves) = curves_of(&job.outcome) else { return Markup::default() };
-    let mut held = Totals::default();
-    for share in job.allocation.iter().flat_map(|allocation| &allocation.shares) {
-        held.cpus += share.cpus.len() as u32;
-        held.memory_mib += share.memory_mib;
-        held.gpus += share.gpus.len() as u32;
-    }
+    let held = totals(job.allocation.iter().flat_map(|allocation| &allocation.shares));
     let steps = job.steps.iter().filter_map(|step| Some((step, curves_of(&step.outcome)?)));
     let steps = Vec::from_iter(steps);
     html! {
