@@ -142,9 +142,9 @@ impl AllocationRequester {
         &self,
         connection: &mut ClusterConnection,
         signals: &mut CaughtSignals,
-        HeldAllocation { job, watch }: &mut HeldAllocation,
+        held: &mut HeldAllocation,
     ) -> Result<(), Exit> {
-        let first = job.spec.as_ref().and_then(|spec| spec.component).map_or(job.id, |it| it.first);
+        let job = &held.job;
         let unit = UnitId { job: job.id, attempt: job.attempt, step: None };
         let shares = job.allocation.iter().flat_map(|allocation| &allocation.shares);
         let nodes = shares.map(|share| share.node.clone()).collect();
@@ -156,6 +156,40 @@ impl AllocationRequester {
         let complain = |status: &Status| {
             console::notice(self.name, format!("still waiting for a Prolog: {}", status.message()));
         };
+        let prologs = async {
+            muster_client::await_prologs(unit.into(), nodes, measure, complain).await;
+            Ok(())
+        };
+        self.await_or_release(connection, signals, held, prologs).await
+    }
+
+    /// As [`Self::await_in_job`]. On any failure, the job is released.
+    pub async fn await_or_release(
+        &self,
+        connection: &mut ClusterConnection,
+        signals: &mut CaughtSignals,
+        held: &mut HeldAllocation,
+        work: impl Future<Output = Result<(), Exit>>,
+    ) -> Result<(), Exit> {
+        let result = self.await_in_job(signals, held, work).await;
+        if result.is_err() {
+            let job = &held.job;
+            let component = job.spec.as_ref().and_then(|spec| spec.component);
+            let id = JobId(component.map_or(job.id, |it| it.first));
+            signals
+                .unless_terminated(release(self.name, connection, id, JobExitCode::FAILURE))
+                .await;
+        }
+        result
+    }
+
+    /// Waits for `work`, and keeps the job alive meanwhile. Fails if the job ends or a signal comes.
+    pub async fn await_in_job(
+        &self,
+        signals: &mut CaughtSignals,
+        HeldAllocation { watch, .. }: &mut HeldAllocation,
+        work: impl Future<Output = Result<(), Exit>>,
+    ) -> Result<(), Exit> {
         let end = async {
             loop {
                 match watch.follow().await {
@@ -167,18 +201,11 @@ impl AllocationRequester {
         };
         let wait = async {
             tokio::select! {
-                () = muster_client::await_prologs(unit.into(), nodes, measure, complain) => Ok(()),
+                result = work => result,
                 exit = end => Err(exit),
             }
         };
-        let result = signals.unless_terminated(wait).await.unwrap_or_else(|| Err(aborted()));
-        if result.is_err() {
-            let id = JobId(first);
-            signals
-                .unless_terminated(release(self.name, connection, id, JobExitCode::FAILURE))
-                .await;
-        }
-        result
+        signals.unless_terminated(wait).await.unwrap_or_else(|| Err(aborted()))
     }
 
     /// Submits the job, and returns once it runs. On any failure after the submission, the job is

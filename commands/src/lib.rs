@@ -52,6 +52,7 @@ pub mod rest;
 mod step_io;
 pub mod table;
 pub mod views;
+mod x11;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -5,20 +5,27 @@
 //! the agent, and turns its exit status into a PAM result. The module runs as root inside sshd,
 //! after `pam_env` may have read a file that the user wrote. So the module reads no variable, and
 //! gives `muster adopt` a clean environment.
+//!
+//! When a session opens, the module also enters the job's mount namespace and sets its `DISPLAY`.
 
 mod libpam;
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
 use libpam::{Handle, PERMISSION_DENIED, SESSION_ERROR, SUCCESS};
+use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::User;
 
 const DEFAULT_PROGRAM: &str = "/usr/bin/muster";
+const USAGE: &str =
+    "pam_muster takes program=/PATH, socket=/PATH, join_container=false and disable_x11=1";
 
 /// # Safety
 /// libpam is the caller.
@@ -70,15 +77,20 @@ fn adopt(handle: &Handle, words: &[&CStr], phase: &str) -> Result<(), String> {
     }
     let mut program = Path::new(DEFAULT_PROGRAM);
     let mut socket = None;
+    let (mut joins_container, mut sets_display) = (true, true);
     for word in words {
         let path = |key: &str| {
             let value = word.to_bytes().strip_prefix(key.as_bytes())?;
             Some(Path::new(OsStr::from_bytes(value))).filter(|path| path.is_absolute())
         };
-        match (path("program="), path("socket=")) {
-            (Some(path), _) => program = path,
-            (_, Some(path)) => socket = Some(path),
-            _ => return Err(format!("pam_muster takes program=/PATH and socket=/PATH: {word:?}")),
+        match (path("program="), path("socket="), word.to_bytes()) {
+            (Some(path), ..) => program = path,
+            (_, Some(path), _) => socket = Some(path),
+            (.., b"join_container=true") => joins_container = true,
+            (.., b"join_container=false") => joins_container = false,
+            (.., b"disable_x11=0") => sets_display = true,
+            (.., b"disable_x11=1") => sets_display = false,
+            _ => return Err(format!("{USAGE}: {word:?}")),
         }
     }
     let mut command = Command::new(program);
@@ -86,10 +98,29 @@ fn adopt(handle: &Handle, words: &[&CStr], phase: &str) -> Result<(), String> {
     command.arg("adopt").args(socket.iter().flat_map(|path| [Path::new("--socket"), path]));
     let output = run(command).map_err(|cause| format!("{}: {cause}", program.display()))?;
     match String::from_utf8_lossy(&output.stderr).trim() {
-        _ if output.status.success() => Ok(()),
-        "" => Err(format!("{}: {}", program.display(), output.status)),
-        refusal => Err(refusal.to_owned()),
+        _ if output.status.success() => {}
+        "" => return Err(format!("{}: {}", program.display(), output.status)),
+        refusal => return Err(refusal.to_owned()),
     }
+    for line in String::from_utf8_lossy(&output.stdout).lines() {
+        match line.split_once(' ') {
+            Some(("namespace", address)) if joins_container => enter(address)
+                .map_err(|cause| format!("cannot enter the job's private folders: {cause}"))?,
+            Some(("variable", entry)) if sets_display => handle.set_variable(entry),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Enters a mount namespace. The path has a pid in it, so the inode confirms that it is the job's.
+fn enter(address: &str) -> io::Result<()> {
+    let (inode, path) = address.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
+    let namespace = File::open(path)?;
+    if inode.parse() != Ok(namespace.metadata()?.ino()) {
+        return Err(io::Error::other("the job has ended"));
+    }
+    Ok(setns(namespace, CloneFlags::CLONE_NEWNS)?)
 }
 
 /// Suspends the host program's handler for SIGCHLD during the run, because that handler could reap

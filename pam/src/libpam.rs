@@ -19,6 +19,7 @@ unsafe extern "C" {
         format: *const c_char,
         ...
     ) -> c_int;
+    fn pam_putenv(handle: *mut c_void, entry: *const c_char) -> c_int;
     fn pam_syslog(handle: *mut c_void, priority: c_int, format: *const c_char, ...);
 }
 
@@ -35,6 +36,13 @@ impl Handle {
             is_set.then(|| CStr::from_ptr(name))
         };
         Some(name?.to_str().ok()?.to_owned())
+    }
+
+    /// Adds `NAME=VALUE` to the environment of the user's shell.
+    pub(crate) fn set_variable(&self, entry: &str) {
+        let entry = CString::new(entry).unwrap_or_default();
+        // SAFETY: the handle is valid, and libpam copies the string.
+        unsafe { pam_putenv(self.0, entry.as_ptr()) };
     }
 
     /// Shows `text` to the user, and writes it to the system log.

@@ -4,6 +4,7 @@
 //! `event.proto`. [`format`](mod@format) fits a message to an earlier format of the log,
 //! [`measure`] bounds a message before it is decoded, [`pages`] splits and joins large answers,
 //! [`plain`] frames a command's call to its agent, and [`step_stream`] carries a step's input and output.
+//! [`x11`] carries X connections in the same way.
 
 mod address;
 pub mod format;
@@ -14,6 +15,7 @@ pub mod plain;
 mod schema;
 pub mod step_stream;
 pub mod tls;
+pub mod x11;
 
 pub use address::Address;
 

@@ -9,7 +9,8 @@
 use std::collections::VecDeque;
 
 use crate::v1::item::Kind;
-use crate::v1::{Frame, Item};
+use crate::v1::x11_message::Kind::{Data, Opened};
+use crate::v1::{Frame, Item, X11Message};
 
 /// How far a sender may be ahead of what the receiver has taken. The last item may reach past the
 /// window.
@@ -26,6 +27,7 @@ pub fn weight(item: &Item) -> u64 {
     let data = match &item.kind {
         Some(Kind::Stdin(data)) => data.len(),
         Some(Kind::Stdout(chunk) | Kind::Stderr(chunk) | Kind::Pmi(chunk)) => chunk.data.len(),
+        Some(Kind::X11(X11Message { kind: Some(Data(data) | Opened(data)), .. })) => data.len(),
         _ => 0,
     };
     ITEM_WEIGHT + data as u64

@@ -21,6 +21,7 @@ pub mod network;
 pub mod outline;
 pub mod pmi;
 pub mod power;
+pub mod private_dirs;
 pub mod private_texts;
 pub mod recurrence;
 pub mod refusal;

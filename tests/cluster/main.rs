@@ -56,6 +56,8 @@ fn main() -> std::process::ExitCode {
         jobs::survival::TESTS,
         jobs::topology::TESTS,
         jobs::variables::TESTS,
+        jobs::private_dirs::TESTS,
+        jobs::x11::TESTS,
         web::TESTS,
     ])
 }

@@ -10,6 +10,7 @@
 //! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
 //! - `gpus`, for a unit whose GPUs can be measured: their UUIDs, one to a line.
 //! - `awaited`, for a script that waits for the Prologs of other nodes: their names, one to a line.
+//! - `private-dirs` and `x11-cookies`, for a job that has those: what to remove if the supervisor is lost.
 
 mod commands;
 pub mod lease;
@@ -272,6 +273,14 @@ impl UnitFolder {
 
     pub fn keep_epilog(&self, bytes: &[u8]) -> io::Result<()> {
         private().create_new(true).open(self.epilog())?.write_all(bytes)
+    }
+
+    pub fn private_dirs(&self) -> PathBuf {
+        self.0.join("private-dirs")
+    }
+
+    pub fn x11_cookies(&self) -> PathBuf {
+        self.0.join("x11-cookies")
     }
 
     pub fn script(&self) -> PathBuf {

@@ -1,12 +1,12 @@
-//! Supervises a node's part of an attempt: the Prolog, the job's cgroup, the script if it runs
-//! here, the end of the steps, and the Epilog.
+//! Supervises a node's part of an attempt: the Prolog, the job's cgroup, private folders and
+//! displays, the script if it runs here, the end of the steps, and the Epilog.
 
 use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
 use muster_os::Pidfd;
-use muster_proto::v1::{AdoptReply, FilePart, LiveUsage, Outcome, Payload, outcome};
+use muster_proto::v1::{AdoptReply, Frame, LiveUsage, Open, Outcome, Payload, Target, outcome};
 use nix::unistd::Pid;
 use tonic::Code;
 
@@ -17,14 +17,17 @@ use super::hooks::task::TaskEpilog;
 use super::job::LaunchedJob;
 use super::monitor::{UNKILLABLE, UnitMonitor, merge_outcomes};
 use super::notice::lost_job::LostJobNotice;
+use super::private_dirs::{Chore, JobPrivateDirs};
 use super::process::tree::{ProcessTree, TASK_EPILOG_LIMIT};
 use super::protocol::ending::EndReason;
 use super::protocol::orders::UnitAssignment;
 use super::protocol::socket::{
-    LoginAdoption, SupervisorConnection, SupervisorListener, SupervisorReply, SupervisorRequest,
+    JobSurroundings, LoginAdoption, SupervisorConnection, SupervisorListener, SupervisorReply,
+    SupervisorRequest,
 };
 use super::step::DELIVERY_LIMIT;
 use super::sys::PollSet;
+use super::x11::JobDisplays;
 use super::{cleanup, delivery, environment, notice, script};
 use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
 use crate::machine::process::parent;
@@ -59,6 +62,8 @@ pub fn run(
         tree: CgroupTree::default(),
         steps: Vec::new(),
         logins: None,
+        private_dirs: None,
+        displays: JobDisplays::new(job, folder),
         unwritten: None,
         awaits_prologs,
         phase: AttemptPhase::Prolog,
@@ -67,13 +72,29 @@ pub fn run(
         make_cgroup().and_then(|cgroup| attempt.run_in_cgroup(cgroup, launch.payload, folder));
     let mut outcome = outcome.unwrap_or_else(|StartFault(outcome)| *outcome);
     // Closing the sockets tells every caller and waiting step that the job is over.
-    let AttemptSupervisor { mut monitor, listener, steps, .. } = attempt;
+    let AttemptSupervisor { mut monitor, listener, steps, private_dirs, mut displays, .. } =
+        attempt;
     drop((listener, steps));
+    displays.close();
+    let mut endings = Vec::from_iter(monitor.ending());
+    let run = |chore: Chore| {
+        let hook =
+            NodeHook::chore(job, &mut monitor.processes, "the removal of private folders", chore);
+        await_closing_hook(job, &mut monitor, &mut endings, hook)
+    };
+    if let Some(Err(failure)) = private_dirs.map(|dirs| dirs.tear_down(run)) {
+        log(folder, &io::Error::other(failure));
+    }
     // Under `RunInJob` the Epilog gets a new cgroup, because the job's cgroup has been removed.
     let is_confined = job.hooks.runs_in_job && !job.hooks.epilog.is_empty();
     let cgroup = is_confined.then(make_cgroup).and_then(Result::ok).flatten();
     let within = cgroup.as_ref().map(|cgroup| cgroup.tree().clone()).unwrap_or_default();
-    let result = epilog(job, folder, &mut monitor, &within, has_script.then_some(&outcome));
+    let mut result = Ok(());
+    if !job.hooks.epilog.is_empty() {
+        let script = has_script.then_some(&outcome);
+        let hook = NodeHook::epilog(job, folder, &mut monitor.processes, &within, script);
+        result = await_closing_hook(job, &mut monitor, &mut endings, hook);
+    }
     outcome.unkillable |=
         cgroup.is_some_and(|cgroup| !cgroup.members.destroy(job.unkillable_after));
     if let Err(failure) = result {
@@ -85,19 +106,15 @@ pub fn run(
     Ok(outcome)
 }
 
-fn epilog(
+/// Waits for a hook that runs once the job's processes are gone. `endings` gathers the orders to end,
+/// since a shutdown also cuts short the hooks after this one.
+fn await_closing_hook(
     job: &LaunchedJob,
-    folder: &UnitFolder,
     monitor: &mut UnitMonitor,
-    within: &CgroupTree,
-    script: Option<&Outcome>,
+    endings: &mut Vec<EndReason>,
+    started: Result<NodeHook, StartFault>,
 ) -> Result<(), String> {
-    if job.hooks.epilog.is_empty() {
-        return Ok(());
-    }
-    let mut hook = NodeHook::epilog(job, folder, &mut monitor.processes, within, script)
-        .map_err(|it| it.0.detail)?;
-    let mut endings = Vec::from_iter(monitor.ending());
+    let mut hook = started.map_err(|it| it.0.detail)?;
     monitor.ignore_orders();
     while hook.is_running(&mut monitor.processes) {
         if endings.contains(&EndReason::Shutdown) || monitor.reboot.has_begun() {
@@ -107,7 +124,7 @@ fn epilog(
         wait.until(hook.next_check());
         monitor.register(&mut wait);
         wait.finish();
-        endings = monitor.handle_events();
+        endings.extend(monitor.handle_events());
     }
     hook.finish(job, &mut monitor.processes)
 }
@@ -128,6 +145,8 @@ struct AttemptSupervisor<'a> {
     /// A connection from the supervisor of each step.
     steps: Vec<SupervisorConnection>,
     logins: Option<Cgroup>,
+    private_dirs: Option<JobPrivateDirs<'a>>,
+    displays: JobDisplays<'a>,
     /// A line that waits for the script to open its standard error.
     unwritten: Option<String>,
     /// Whether the script has yet to hear that the job's other nodes have run their Prologs.
@@ -143,11 +162,8 @@ impl AttemptSupervisor<'_> {
         }
         let within =
             if self.job.hooks.runs_in_job { self.tree.clone() } else { CgroupTree::default() };
-        let mut hook = NodeHook::prolog(self.job, folder, &mut self.monitor.processes, &within)?;
-        while hook.is_running(&mut self.monitor.processes) && !self.monitor.must_kill() {
-            self.poll_once(hook.next_check());
-        }
-        let result = hook.finish(self.job, &mut self.monitor.processes);
+        let hook = NodeHook::prolog(self.job, folder, &mut self.monitor.processes, &within)?;
+        let result = self.await_opening_hook(hook);
         while result.is_ok() && self.awaits_prologs && self.monitor.ending().is_none() {
             self.poll_once(None);
         }
@@ -160,6 +176,45 @@ impl AttemptSupervisor<'_> {
         let kind = outcome::Kind::NotStarted.into();
         let timed_out = ending == EndReason::TimeLimit;
         Err(StartFault(Box::new(Outcome { kind, timed_out, ..Outcome::default() })))
+    }
+
+    /// Waits for a hook that runs before the job's processes, and answers calls meanwhile.
+    fn await_opening_hook(&mut self, mut hook: NodeHook) -> Result<(), String> {
+        while hook.is_running(&mut self.monitor.processes) && !self.monitor.must_kill() {
+            self.poll_once(hook.next_check());
+        }
+        hook.finish(self.job, &mut self.monitor.processes)
+    }
+
+    /// As in Slurm, this follows the Prolog. A script that is cut short because the job is stopped
+    /// has not failed, and `await_lease` then ends the job.
+    fn enter_private_dirs(&mut self, folder: &UnitFolder) -> Result<(), StartFault> {
+        let job = self.job;
+        let Some(settings) = &job.site.private_dirs else { return Ok(()) };
+        let mut dirs = JobPrivateDirs::claim(job, settings, folder)?;
+        let result = dirs.set_up(|chore| {
+            let name = "the making of private folders";
+            let hook = NodeHook::chore(job, &mut self.monitor.processes, name, chore);
+            self.await_opening_hook(hook.map_err(|it| it.0.detail)?)
+        });
+        self.private_dirs = Some(dirs);
+        if self.monitor.ending().is_some() { Ok(()) } else { result }
+    }
+
+    fn surroundings(&self) -> JobSurroundings {
+        JobSurroundings {
+            namespace: self.private_dirs.as_ref().and_then(JobPrivateDirs::namespace).cloned(),
+            displays: self.displays.describe().cloned().collect(),
+        }
+    }
+
+    /// Lets a step begin.
+    fn welcome(&self, step: &mut SupervisorConnection) {
+        let surroundings = self.surroundings();
+        if surroundings != JobSurroundings::default() {
+            step.answer(SupervisorReply::Surroundings(surroundings));
+        }
+        step.answer(SupervisorReply::Joined(self.tree.clone()));
     }
 
     /// Waits for a valid lease before the script starts, because the script's process would open
@@ -188,6 +243,7 @@ impl AttemptSupervisor<'_> {
         let task_epilog = payload.as_ref().and_then(|it| TaskEpilog::prepare(job, it, &[]));
         let started = self
             .prolog(folder)
+            .and_then(|()| self.enter_private_dirs(folder))
             .and_then(|()| self.await_lease())
             .and_then(|()| payload.map_or(Ok(()), |payload| self.start(payload, folder)));
         let outcome = started.map(|()| self.supervise_until_over(task_epilog));
@@ -216,9 +272,9 @@ impl AttemptSupervisor<'_> {
     fn supervise_until_over(&mut self, task_epilog: Option<TaskEpilog>) -> Outcome {
         self.phase = AttemptPhase::Running;
         self.monitor.begin();
-        self.steps
-            .iter_mut()
-            .for_each(|step| step.answer(SupervisorReply::Joined(self.tree.clone())));
+        let mut steps = std::mem::take(&mut self.steps);
+        steps.iter_mut().for_each(|step| self.welcome(step));
+        self.steps = steps;
         while self.is_running() {
             self.poll_once(None);
         }
@@ -270,6 +326,7 @@ impl AttemptSupervisor<'_> {
         self.monitor.register(&mut wait);
         self.listener.register(&mut wait);
         self.steps.iter().for_each(|step| step.register(&mut wait));
+        self.displays.register(&mut wait);
         wait.finish();
         let was_frozen = self.monitor.is_frozen();
         for ending in self.monitor.handle_events() {
@@ -285,19 +342,31 @@ impl AttemptSupervisor<'_> {
         }
         for (ask, mut connection) in self.listener.calls() {
             let answer = match ask {
-                SupervisorRequest::Deliver(part) if self.may_deliver(&part) => {
+                SupervisorRequest::Deliver(part) if self.may_serve(&part.target) => {
                     self.logins =
                         self.logins.take().or_else(|| Cgroup::for_logins(&self.tree).ok()?);
                     delivery::start(self.job, self.logins.as_ref(), &part, connection);
                     continue;
                 }
+                SupervisorRequest::Join(()) if self.is_open() => {
+                    self.welcome(&mut connection);
+                    self.steps.push(connection);
+                    continue;
+                }
+                SupervisorRequest::Frame(Frame {
+                    open: Some(Open { target, client, x11: Some(request), .. }),
+                    ..
+                }) if self.may_serve(&target) => {
+                    self.displays.attach(client, request, connection);
+                    continue;
+                }
                 ask => self.answer(ask),
             };
-            let has_joined =
-                matches!(answer, SupervisorReply::Joined(_) | SupervisorReply::Wait(()));
+            let is_waiting = matches!(answer, SupervisorReply::Wait(()));
             connection.answer(answer);
-            self.steps.extend(has_joined.then_some(connection));
+            self.steps.extend(is_waiting.then_some(connection));
         }
+        self.displays.serve();
         self.steps.retain_mut(|step| {
             step.flush();
             step.fill();
@@ -331,21 +400,34 @@ impl AttemptSupervisor<'_> {
         }
     }
 
-    fn may_deliver(&self, part: &FilePart) -> bool {
-        let is_open = self.phase == AttemptPhase::Running && self.monitor.ending().is_none();
-        is_open && !self.monitor.is_frozen() && self.admits(part)
+    fn is_open(&self) -> bool {
+        self.phase == AttemptPhase::Running && self.monitor.ending().is_none()
     }
 
-    fn admits(&self, part: &FilePart) -> bool {
-        part.target.as_ref().is_some_and(|target| self.job.admits(target.uid))
+    /// Whether a file may be delivered, or a display opened, for this caller now.
+    fn may_serve(&self, target: &Option<Target>) -> bool {
+        self.is_open() && !self.monitor.is_frozen() && self.admits(target)
+    }
+
+    fn admits(&self, target: &Option<Target>) -> bool {
+        target.as_ref().is_some_and(|target| self.job.admits(target.uid))
+    }
+
+    /// Says why `may_serve` does not hold.
+    fn refusal(&self, target: &Option<Target>) -> SupervisorReply {
+        if !self.admits(target) {
+            SupervisorReply::access_denied()
+        } else if self.phase == AttemptPhase::Over || self.monitor.ending().is_some() {
+            SupervisorReply::refused(Code::FailedPrecondition, "the job has ended there")
+        } else {
+            SupervisorReply::refused(Code::Unavailable, "the job is in its Prolog, or is suspended")
+        }
     }
 
     fn answer(&mut self, ask: SupervisorRequest) -> SupervisorReply {
         let is_running = self.phase == AttemptPhase::Running;
-        let is_open = is_running && self.monitor.ending().is_none();
         let has_script = is_running && !self.monitor.processes.tasks.is_empty();
         match ask {
-            SupervisorRequest::Join(()) if is_open => SupervisorReply::Joined(self.tree.clone()),
             SupervisorRequest::Join(())
                 if self.phase == AttemptPhase::Prolog && self.monitor.ending().is_none() =>
             {
@@ -356,13 +438,15 @@ impl AttemptSupervisor<'_> {
                 SupervisorReply::Adopted(AdoptReply::default())
             }
             SupervisorRequest::Adopt(asked)
-                if is_open && asked.request.uid == self.job.owner.uid =>
+                if self.is_open() && asked.request.uid == self.job.owner.uid =>
             {
                 match asked.request.pid.map_or(Ok(false), |pid| self.adopt(pid, &asked)) {
-                    Ok(moved) => SupervisorReply::Adopted(AdoptReply {
-                        job: Some(self.job.attempt.job.0),
-                        moved,
-                    }),
+                    Ok(moved) => {
+                        let JobSurroundings { namespace, displays } = self.surroundings();
+                        let display = displays.into_iter().find(|display| display.is_for_job);
+                        let job = Some(self.job.attempt.job.0);
+                        SupervisorReply::Adopted(AdoptReply { job, moved, namespace, display })
+                    }
                     Err(error) => {
                         SupervisorReply::refused(Code::Aborted, format!("cannot adopt it: {error}"))
                     }
@@ -382,18 +466,10 @@ impl AttemptSupervisor<'_> {
                 let so_far = self.monitor.processes.live_gpu_usage();
                 SupervisorReply::Usage(LiveUsage { in_prolog: !is_running, ..so_far })
             }
-            SupervisorRequest::Deliver(part) if !self.admits(&part) => {
-                SupervisorReply::access_denied()
+            SupervisorRequest::Deliver(part) => self.refusal(&part.target),
+            SupervisorRequest::Frame(Frame { open: Some(open), .. }) if open.x11.is_some() => {
+                self.refusal(&open.target)
             }
-            SupervisorRequest::Deliver(_)
-                if self.phase == AttemptPhase::Over || self.monitor.ending().is_some() =>
-            {
-                SupervisorReply::refused(Code::FailedPrecondition, "the job has ended there")
-            }
-            SupervisorRequest::Deliver(_) => SupervisorReply::refused(
-                Code::Unavailable,
-                "the job is in its Prolog, or is suspended",
-            ),
             SupervisorRequest::Proceed(()) => {
                 self.awaits_prologs = false;
                 SupervisorReply::Over(())

@@ -1,10 +1,11 @@
 //! Cleans up after a job whose supervisor was killed or whose node crashed: writes a line to its
-//! output, and runs its Epilog.
+//! output, removes its X11 cookies and private folders, and runs its Epilog.
 
 use std::{fs, io};
 
 use prost::Message;
 
+use super::error_line::log;
 use super::fault::StartFault;
 use super::hooks::node::NodeHook;
 use super::job::LaunchedJob;
@@ -12,6 +13,7 @@ use super::notice::lost_job::LostJobNotice;
 use super::process::tree::ProcessTree;
 use super::protocol::orders::UnitAssignment;
 use super::sys::wait_for;
+use super::{private_dirs, x11};
 use crate::cgroup::CgroupTree;
 use crate::spool::UnitFolder;
 
@@ -30,6 +32,10 @@ pub fn run(folder: &UnitFolder) -> Result<(), String> {
         lost_notice.write();
         // If the removal fails, the line is at worst written twice.
         let _ = fs::remove_file(folder.lost_notice());
+    }
+    x11::clean_up(folder);
+    if let Err(failure) = private_dirs::clean_up(folder) {
+        log(folder, &io::Error::other(failure));
     }
     let bytes = fs::read(folder.epilog()).unwrap_or_default();
     // A power cut may have truncated the file.

@@ -17,12 +17,15 @@ mod fork_server;
 mod hooks;
 mod job;
 mod monitor;
+mod namespace;
 mod notice;
+mod private_dirs;
 mod process;
 pub mod protocol;
 mod script;
 mod step;
 mod sys;
+mod x11;
 
 use std::ffi::CStr;
 use std::fs::File;

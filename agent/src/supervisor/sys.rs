@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use muster_os::Pidfd;
@@ -18,6 +19,10 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 const LAST_SIGNAL: i32 = 64;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// The node's root folder, once the process has entered a job's mount namespace. Children keep it
+/// until they execute a program.
+pub static NODE_ROOT: OnceLock<File> = OnceLock::new();
 
 /// The kernel's `clone_args`.
 #[repr(C)]
@@ -177,12 +182,13 @@ pub fn take_controlling_terminal() -> nix::Result<()> {
     Errno::result(unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCSCTTY, 0_usize) }).map(drop)
 }
 
-/// Closes every descriptor above 2, except those in `keep`, which are above 2 as well.
+/// Closes every descriptor above 2, except `NODE_ROOT` and those in `keep`, which are above 2 as well.
 ///
 /// # Safety
 /// Whatever owns those descriptors must never use or drop them again.
 pub unsafe fn close_others(keep: &[RawFd]) -> io::Result<()> {
-    let kept = BTreeSet::from_iter(keep.iter().map(|&fd| fd as u32));
+    let root = NODE_ROOT.get().map(AsRawFd::as_raw_fd);
+    let kept = BTreeSet::from_iter(keep.iter().chain(&root).map(|&fd| fd as u32));
     let firsts = [3].into_iter().chain(kept.iter().map(|fd| fd + 1));
     let lasts = kept.iter().map(|fd| fd - 1).chain([u32::MAX]);
     for (first, last) in firsts.zip(lasts).filter(|(first, last)| first <= last) {

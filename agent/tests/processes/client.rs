@@ -69,7 +69,7 @@ impl StepViewer {
         Self {
             runtime: rig.runtime.handle().clone(),
             agent: rig.client(host),
-            open: Open { target: Some(target(step_id(step))), client, launcher },
+            open: Open { target: Some(target(step_id(step))), client, launcher, x11: None },
             call: None,
             lanes: DuplexLanes::default(),
             is_stalled: false,

@@ -1,5 +1,8 @@
 //! `muster adopt`, which the PAM module runs: admits a login only to a node where its user has a job,
 //! and moves the login into that job.
+//!
+//! Only the login's own process can take on the job's mounts and variables. So they are printed for the
+//! module, one to a line: `namespace INODE PATH`, and `variable NAME=VALUE`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use muster_client::BlockingClient;
-use muster_proto::v1::AdoptRequest;
+use muster_commands::reconfigure::print_lines;
+use muster_proto::v1::{AdoptRequest, X11Display};
 use nix::unistd::User;
 
 /// Long enough to outlast a restart of the agent.
@@ -43,6 +47,17 @@ impl AdoptArgs {
         if reply.job.is_none() {
             bail!("Access denied: user {user} (uid={uid}) has no active jobs on this node.");
         }
-        Ok(())
+        if pid.is_none() {
+            return Ok(());
+        }
+        let mut lines =
+            Vec::from_iter(reply.namespace.map(|it| format!("namespace {} {}", it.inode, it.path)));
+        if let Some(X11Display { name, authority, .. }) = reply.display {
+            lines.push(format!("variable DISPLAY={name}"));
+            lines.extend(
+                (!authority.is_empty()).then(|| format!("variable XAUTHORITY={authority}")),
+            );
+        }
+        print_lines(&lines)
     }
 }

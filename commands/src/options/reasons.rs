@@ -14,7 +14,6 @@ const REASONS: &[(&str, &str)] = &[
     ("thread-spec", "cores are left to the system whole, with `--core-spec`"),
     ("uid gid", "a command always acts as the user who runs it"),
     ("get-user-env", "only `sbatch` has a script to give a login environment to"),
-    ("x11", "Muster does not forward X11"),
     ("resv-ports", "only a step reserves ports, with `srun --resv-ports`"),
     ("stepmgr", "the leader places all steps, and their streams never pass it"),
     ("no-allocate no-allocation", "nothing runs on a node or is copied to it outside a job"),

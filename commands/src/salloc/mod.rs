@@ -23,6 +23,7 @@ use crate::host::signals::{CaughtSignals, Signal};
 use crate::job::{JobRequest, OptionOrigin};
 use crate::options::parts;
 use crate::views::job as view;
+use crate::x11::{X11Forwarding, X11Nodes};
 use crate::{allocation, job};
 
 const NAME: &str = "salloc";
@@ -41,9 +42,10 @@ pub(crate) struct SallocSettings {
     bell: bool,
     /// The signal that the command gets when the allocation is revoked.
     kill_signal: Option<Signal>,
+    x11: Option<X11Nodes>,
 }
 
-parts!(SallocSettings { job: JobRequest, waiting: WaitOptions });
+parts!(SallocSettings { job: JobRequest, waiting: WaitOptions, x11: Option<X11Nodes> });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, muster_client::block_on(run(&args)))
@@ -62,7 +64,13 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
         words = table.apply_words(&mut settings, part)?;
         jobs.push(std::mem::take(&mut settings.job));
     }
-    let SallocSettings { waiting, no_shell, bell, kill_signal, .. } = settings;
+    let SallocSettings { waiting, no_shell, bell, kill_signal, x11, .. } = settings;
+    if no_shell && x11.is_some() {
+        return Err(Exit::error(
+            "--x11 cannot be used with --no-shell, since salloc must stay to forward X11",
+        )
+        .and_advice("Run `srun --jobid=ID --x11` in the allocation."));
+    }
     let clusters = jobs[0].clusters.clone();
     let (name, kind) =
         if no_shell { ("no-shell", Kind::Unattended) } else { ("interactive", Kind::Attended) };
@@ -71,6 +79,7 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
     let mut specs = specs.collect::<Result<Vec<_>, _>>()?;
     specs[0].set_kind(kind);
 
+    let mut x11 = X11Forwarding::prepare(x11).await?;
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &clusters).await?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
@@ -91,6 +100,9 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
             NAME,
             format_args!("Nodes {} are ready for job", variables::nodes(&component.job)),
         );
+    }
+    if let Some(x11) = &mut x11 {
+        x11.start(&REQUESTER, &mut connection, &mut signals, &mut components, true).await?;
     }
     if bell {
         console::ring();

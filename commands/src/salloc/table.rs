@@ -11,6 +11,7 @@ use crate::allocation::WaitOptions;
 use crate::host::signals::Signal;
 use crate::job::{self, MISUSE, OptionVariables, invalid};
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, put};
+use crate::x11::X11Nodes;
 
 const VARIABLES: OptionVariables = &[
     ("bell", &["SALLOC_BELL"]),
@@ -38,7 +39,7 @@ pub fn command() -> CommandSyntax<SallocSettings> {
         SallocOption::value("wait-all-nodes", "0|1")
             .satisfied("Accepted: a job starts only on nodes that are ready"),
         SallocOption::optional("get-user-env", "MODE"),
-        SallocOption::optional("x11", "NODES"),
+        X11Nodes::option(),
     ];
     CommandSyntax {
         name: NAME,

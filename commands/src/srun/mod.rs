@@ -39,6 +39,7 @@ use crate::job::inherit::{self, ExportOptions};
 use crate::options::parts;
 use crate::step_io::StepConnection;
 use crate::views::job::JobExitCode;
+use crate::x11::{X11Forwarding, X11Nodes};
 use crate::{allocation, job};
 
 const NAME: &str = "srun";
@@ -64,20 +65,23 @@ pub(crate) struct SrunSettings {
     tasks: TaskOptions,
     routes: routes::StdioOptions,
     policy: StepPolicy,
+    x11: Option<X11Nodes>,
 }
 
 parts!(SrunSettings { job: JobRequest, inheritance: ExportOptions, waiting: WaitOptions });
+parts!(SrunSettings { x11: Option<X11Nodes> });
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     console::finish(NAME, muster_client::block_on(run(&args)))
 }
 
 async fn run(args: &[OsString]) -> Result<(), Exit> {
-    let plan = SrunRequest::new(args, &Vec::from_iter(env::vars_os()), &job::current_dir()?)?;
+    let mut plan = SrunRequest::new(args, &Vec::from_iter(env::vars_os()), &job::current_dir()?)?;
+    let mut x11 = X11Forwarding::prepare(plan.x11).await?;
     let mut connection = ClusterConnection::find()?;
     job::chosen_cluster(&mut connection, &plan.clusters).await?;
     let mut signals = CaughtSignals::catch(&CAUGHT)?;
-    let (jobs, own_job) = match &plan.job_choice {
+    let (mut jobs, own_job) = match &plan.job_choice {
         JobChoice::Join(id) => {
             let groups = Vec::from_iter(plan.components.iter().map(|component| component.group));
             let joined = signals.unless_terminated(launch::join(&connection, *id, &groups)).await;
@@ -109,6 +113,15 @@ async fn run(args: &[OsString]) -> Result<(), Exit> {
             (jobs, Some(id))
         }
     };
+    if let Some(x11) = &mut x11 {
+        x11.start(&REQUESTER, &mut connection, &mut signals, &mut jobs, own_job.is_some()).await?;
+        for StepComponent { request, .. } in
+            plan.components.iter_mut().filter(|_| own_job.is_none())
+        {
+            request.spec.get_or_insert_default().tasks.get_or_insert_default().x11_forwarder =
+                x11.id;
+        }
+    }
     let for_release = connection.clone();
     let release = |result| {
         let (job, mut connection) = (own_job?, for_release.clone());

@@ -26,6 +26,7 @@ use crate::allocation::WaitOptions;
 use crate::host::terminal;
 use crate::job;
 use crate::job::inherit;
+use crate::x11::X11Nodes;
 
 /// The job in which the step runs: an existing job, or a new one with these components.
 pub enum JobChoice {
@@ -43,6 +44,7 @@ pub struct SrunRequest {
     pub waiting: WaitOptions,
     pub routes: routes::StdioOptions,
     pub policy: StepPolicy,
+    pub x11: Option<X11Nodes>,
 }
 
 pub struct StepComponent {
@@ -71,6 +73,7 @@ impl SrunRequest {
         let policy = StepPolicy { within_job: job_id.is_some(), ..last.policy };
         let routes = if parsed[0].settings.tasks.terminal { &parsed[0].settings } else { last };
         let (routes, clusters) = (routes.routes.clone(), last.job.clusters.clone());
+        let x11 = parsed.iter().find_map(|it| it.settings.x11).filter(|_| !test_only);
         let built = parsed.into_iter().map(|component| component.into_requests(args, here));
         let (components, specs) = built.collect::<Result<(Vec<_>, Vec<_>), _>>()?;
         let job_choice = match job_id {
@@ -78,7 +81,7 @@ impl SrunRequest {
             None if test_only => JobChoice::Try(specs),
             None => JobChoice::Allocate(specs),
         };
-        Ok(Self { job_choice, clusters, components, waiting, routes, policy })
+        Ok(Self { job_choice, clusters, components, waiting, routes, policy, x11 })
     }
 }
 

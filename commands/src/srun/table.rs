@@ -15,6 +15,7 @@ use crate::allocation::WaitOptions;
 use crate::job::inherit::ExportOptions;
 use crate::job::{self, MISUSE, OptionVariables, invalid, path_bytes};
 use crate::options::{CommandSyntax, OperandOrder, Opt, OptionValue, put};
+use crate::x11::X11Nodes;
 
 /// The variables for counts of tasks and nodes belong to no option. `srun` reads them after the
 /// command line, and only for the counts that the command line leaves open.
@@ -184,7 +185,7 @@ fn own_options() -> Vec<SrunOption> {
         SrunOption::optional("compress", "TYPE").ignored(),
         SrunOption::value("bcast-exclude", "PATHS"),
         SrunOption::optional("send-libs", "yes|no"),
-        SrunOption::optional("x11", "NODES"),
+        X11Nodes::option(),
         SrunOption::value("epilog", "PROGRAM"),
         SrunOption::flag("no-allocate").short('Z'),
         SrunOption::value("prolog", "PROGRAM"),

@@ -33,7 +33,7 @@ use crate::host::signals::Signal;
 use crate::host::terminal::{self, RawTerminal};
 
 /// How many streams share one connection to the agent.
-const STREAMS_PER_CONNECTION: usize = 64;
+pub const STREAMS_PER_CONNECTION: usize = 64;
 /// How many items can wait between a stream and a thread.
 const QUEUE: usize = 8;
 /// How long the command waits for the log to record the end of a step whose tasks have ended.
@@ -160,7 +160,7 @@ impl StepConnection {
                 node_streams.spawn_local(
                     StepStream {
                         stub: stub.clone(),
-                        open: Open { target, client, launcher },
+                        open: Open { target, client, launcher, x11: None },
                         input,
                         urgent: urgent_items,
                         output: output.clone(),

@@ -17,7 +17,6 @@ const FIXED: &[(&str, &str)] = &[
     ("FederationParameters", "(null)"),
     ("JobAcctGatherType", "jobacct_gather/cgroup"),
     ("JobCompType", "(null)"),
-    ("JobContainerType", "(null)"),
     ("MCSPlugin", "(null)"),
     ("ProctrackType", "proctrack/cgroup"),
     ("ResumeProgram", "(null)"),

@@ -169,6 +169,8 @@ pub fn site(state: &State, node: &str) -> Site {
         pmix_library: config.pmix_library.clone(),
         network_path: position.map(|node| layout.network().path(node.0)).unwrap_or_default(),
         uses_pam: config.uses_pam,
+        private_dirs: muster_slurm::private_dirs::of_node(config, node),
+        x11_uses_home: config.x11_uses_home,
         skips_hydra: config.step_defaults.as_ref().is_some_and(|steps| steps.skips_hydra),
         has_blocks: layout.network().kind == TopologyKind::Block,
     }

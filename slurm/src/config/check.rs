@@ -120,6 +120,8 @@ pub fn check(config: &Config) -> Result<(), String> {
         );
     }
     Network::new(config).map_err(|cause| format!("topology.conf: {cause}"))?;
+    let checked = config.job_container.iter().try_for_each(super::keys::job_container::check);
+    checked.map_err(|cause| format!("job_container.conf: {cause}"))?;
     partitions(&config.partitions, &indexes)
 }
 

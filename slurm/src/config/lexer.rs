@@ -67,8 +67,8 @@ pub fn pairs(line: &[u8]) -> Result<Vec<KeyValue<'_>>, String> {
     let mut pairs = Vec::new();
     let mut rest = line.trim_ascii_start();
     while !rest.is_empty() {
-        let (key, after) =
-            rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count());
+        let is_of_key = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_';
+        let (key, after) = rest.split_at(rest.iter().take_while(is_of_key).count());
         let key = str::from_utf8(key).unwrap_or_default();
         let Some(text) = after.trim_ascii_start().strip_prefix(b"=").filter(|_| !key.is_empty())
         else {

@@ -70,8 +70,9 @@ pub fn set_source(config: &mut v1::Config, path: &Path) {
     }
 }
 
-/// Reads the file at `path`, the `gres.conf`, `cgroup.conf`, `slurmdbd.conf`, `plugstack.conf` and
-/// `topology.conf` beside it, and the files that those include. The result lists every error and note.
+/// Reads the file at `path`, the `gres.conf`, `cgroup.conf`, `slurmdbd.conf`, `plugstack.conf`,
+/// `topology.conf` and `job_container.conf` beside it, and the files that those include. The result
+/// lists every error and note.
 pub fn inspect<'a>(path: &'a Path, files: ConfigFiles<'a>) -> ParsedConfig {
     reader::ConfigReader::new(path, files).finish()
 }

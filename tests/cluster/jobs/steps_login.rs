@@ -1,14 +1,18 @@
 //! The PAM module under a real `sshd`, which has its own mounts and its own loopback.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use crate::jobs::steps::{await_ready, exit_code};
-use crate::support::{Cluster, MUSTER};
+use crate::jobs::{private_dirs, x11};
+use crate::support::trials::TestNeeds;
+use crate::support::{Cluster, MUSTER, wait_for};
 
 const TOOLS: &[&str] = &["/usr/sbin/sshd", "ssh", "ssh-keygen", "ip", "unshare", "cc"];
 
 crate::tests! {
     Programs(TOOLS): a_login_needs_a_job_and_joins_it,
+    That(has_x11_too): a_login_gets_its_jobs_tmp_and_display,
     Programs(TOOLS): a_users_environment_reaches_no_process_of_roots,
     Programs(TOOLS): only_root_logs_in_while_muster_is_missing_or_broken,
 }
@@ -96,6 +100,35 @@ fn a_login_needs_a_job_and_joins_it() {
     await_ready(&cluster, 1);
     cluster.sh(&format!("scancel {job}"));
     assert_eq!(exit_code(&mut login), 255);
+}
+
+fn has_x11_too() -> bool {
+    [TOOLS, x11::TOOLS].into_iter().all(|tools| TestNeeds::Programs(tools).is_met())
+}
+
+fn a_login_gets_its_jobs_tmp_and_display() {
+    let cluster = Cluster::start();
+    let file = format!("BasePath={} AutoBasePath=true", cluster.path("base").display());
+    fs::write(cluster.path("job_container.conf"), file).unwrap();
+    cluster.sh(&format!(
+        "echo '{}' >>slurm.conf; muster config apply slurm.conf",
+        private_dirs::SETTING
+    ));
+    let desktop = x11::Desktop::start(&cluster);
+    let task = "echo $DISPLAY $XAUTHORITY | tee /tmp/of-job; exec sleep 300";
+    let line = format!("{} exec srun --x11 -w n1 -D / sh -c '{task}' >told", desktop.variables);
+    let mut srun = cluster.shell(&line).uid(USER).gid(USER).spawn().unwrap();
+    wait_for(true, || cluster.read("told").starts_with("localhost:"));
+    let told = cluster.read("told");
+
+    let look =
+        "cat /tmp/of-job 2>/dev/null; ls $XAUTHORITY >/dev/null && echo $DISPLAY $XAUTHORITY";
+    set_up(&cluster, &module(), MUSTER);
+    assert_eq!(cluster.sh(&visit("visitor", look)), format!("{told}\n{told}"));
+    set_up(&cluster, &format!("{} join_container=false disable_x11=1", module()), MUSTER);
+    assert_eq!(cluster.sh(&visit("visitor", look)), "");
+    cluster.sh(&format!("scancel --user={USER}"));
+    exit_code(&mut srun);
 }
 
 fn a_users_environment_reaches_no_process_of_roots() {

@@ -90,7 +90,7 @@ fn a_node_reaches_no_step_of_a_user_whose_jobs_it_lacks() {
         uid,
     };
     let open = |target| {
-        let open = Some(Open { target: Some(target), client: 1, launcher: false });
+        let open = Some(Open { target: Some(target), client: 1, ..Open::default() });
         tokio_stream::once(Frame { open, ..Frame::default() }).chain(tokio_stream::pending())
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {

@@ -16,7 +16,7 @@ use super::environment::Variables;
 use super::fault::describe;
 
 /// Prepares a program to run with only these variables, no input, and no signal blocked.
-fn command(program: &Path, variables: &Variables) -> Command {
+pub fn command(program: &Path, variables: &Variables) -> Command {
     let mut command = Command::new(program);
     let entries =
         variables.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
@@ -26,7 +26,7 @@ fn command(program: &Path, variables: &Variables) -> Command {
     command
 }
 
-fn check(name: &str, program: &Path, status: io::Result<ExitStatus>) -> Result<(), String> {
+pub fn check(name: &str, program: &Path, status: io::Result<ExitStatus>) -> Result<(), String> {
     let program = program.display();
     match status {
         Ok(status) if status.success() => Ok(()),

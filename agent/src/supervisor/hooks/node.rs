@@ -73,6 +73,23 @@ impl NodeHook {
         })
     }
 
+    /// Starts other work of root's that may take long. It takes no lock and has no time limit.
+    pub fn chore(
+        job: &LaunchedJob,
+        processes: &mut ProcessTree,
+        name: &'static str,
+        run: impl FnOnce() -> Result<(), String>,
+    ) -> Result<Self, StartFault> {
+        set_child_subreaper(false).or_fault(StartFault::node, "cannot let go of orphans")?;
+        processes.tasks.clear();
+        processes.cgroup = None;
+        processes.start(job, &[], |_| {
+            set_child_subreaper(true).or_fault(StartFault::node, "cannot adopt orphans")?;
+            run().map_err(StartFault::node).map(|()| sys::exit(0))
+        })?;
+        Ok(Self { name, limit: None, deadline: None })
+    }
+
     fn start(
         job: &LaunchedJob,
         folder: &UnitFolder,
@@ -195,7 +212,7 @@ fn programs(pattern: &str) -> Vec<PathBuf> {
 }
 
 /// Builds a hook's environment, which takes nothing from the job's own.
-fn variables(job: &LaunchedJob, context: &str, script: Option<&Outcome>) -> Variables {
+pub fn variables(job: &LaunchedJob, context: &str, script: Option<&Outcome>) -> Variables {
     let mut described = environment::describe(job, 0);
     described
         .retain(|(name, _)| FROM_JOB.split(' ').any(|pattern| matches(pattern, name.as_bytes())));

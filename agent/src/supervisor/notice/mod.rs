@@ -17,9 +17,9 @@ use muster_slurm::syntax::moment;
 use super::error_line::line;
 use super::job::LaunchedJob;
 use super::monitor::UnitMonitor;
+use super::namespace::on_node;
 use super::process::account;
 use super::protocol::ending::EndReason;
-use super::sys;
 use crate::machine;
 
 /// How long a line may hold up the end of a job.
@@ -88,18 +88,9 @@ pub fn out_of_memory(job: &LaunchedJob, kills: u64, limit_mib: u64) -> String {
 
 /// Appends a line from a child process, which runs as the owner and is killed if it hangs.
 pub fn append(owner: &User, path: &Path, text: &str) {
-    let write = |_| {
-        // SAFETY: this process ends in `_exit`, and touches none of its parent's descriptors.
-        let is_detached =
-            unsafe { sys::close_others(&[]) }.and(sys::redirect_to_null(true)).is_ok();
-        if is_detached && account::assume(owner).is_ok() {
-            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-            let file = File::options().append(true).custom_flags(flags).open(path);
-            let _ = file.and_then(|mut file| file.write_all(line(text).as_bytes()));
-        }
-    };
-    if let Ok(writer) = sys::fork(None, write) {
-        writer.pidfd.wait(WRITE_LIMIT);
-        writer.signal(libc::SIGKILL);
-    }
+    account::run_as(owner, WRITE_LIMIT, || {
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let mut file = File::options().append(true).custom_flags(flags).open(on_node(path))?;
+        file.write_all(line(text).as_bytes())
+    });
 }

@@ -25,7 +25,7 @@ use crate::supervisor::error_line::print_error;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::protocol::orders::OwnerGroups;
-use crate::supervisor::sys::wait_for;
+use crate::supervisor::sys::{self, wait_for};
 
 /// This is under a minute, which is the shortest time limit of a job.
 const LOOKUP_LIMIT_S: u32 = 50;
@@ -86,9 +86,22 @@ pub fn assume_for(job: &LaunchedJob) -> Result<Option<unistd::User>, StartFault>
     identity.assume()
 }
 
-/// Drops root permanently, to write to the owner's files.
-pub fn assume(owner: &User) -> Result<Option<unistd::User>, StartFault> {
-    OwnerIdentity::look_up(NameService::of_process(), owner)?.assume()
+/// Runs `write` in a child process, which has only the owner's rights and is killed after `limit`.
+/// A failure is not reported.
+pub fn run_as(owner: &User, limit: Duration, write: impl FnOnce() -> io::Result<()>) {
+    let body = |_| {
+        // SAFETY: this process ends in `_exit`, and touches none of its parent's descriptors.
+        let is_detached =
+            unsafe { sys::close_others(&[]) }.and(sys::redirect_to_null(true)).is_ok();
+        let assume = || OwnerIdentity::look_up(NameService::of_process(), owner)?.assume();
+        if is_detached && assume().is_ok() {
+            let _ = write();
+        }
+    };
+    if let Ok(writer) = sys::fork(None, body) {
+        writer.pidfd.wait(limit);
+        writer.signal(libc::SIGKILL);
+    }
 }
 
 /// Who a job's owner is on this node.

@@ -32,6 +32,7 @@ use crate::supervisor::environment::Variables;
 use crate::supervisor::error_line::print_error;
 use crate::supervisor::fault::{OrFault, StartFault, describe};
 use crate::supervisor::job::LaunchedJob;
+use crate::supervisor::namespace::on_node;
 use crate::supervisor::{environment, sys};
 
 const LIMITS: [(&str, Resource); 10] = [
@@ -245,21 +246,22 @@ pub fn umask_of(payload: &Payload) -> u32 {
 /// directory probably lacks a mount, and output written under the mount point would be lost.
 pub fn open_output(path: &Path, work_dir: &Path, append: bool) -> Result<File, StartFault> {
     let flags = libc::O_APPEND | libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
-    let open = || OpenOptions::new().write(true).create(true).custom_flags(flags).open(path);
+    let open =
+        || OpenOptions::new().write(true).create(true).custom_flags(flags).open(on_node(path));
     let mut file = open();
     if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-        && (!path.starts_with(work_dir) || work_dir.is_dir())
+        && (!path.starts_with(work_dir) || on_node(work_dir).is_dir())
         && let Some(folder) = path.parent()
     {
         let doing = format!("cannot make the folder for {}", path.display());
-        fs::create_dir_all(folder).or_fault(StartFault::job, doing)?;
+        fs::create_dir_all(on_node(folder)).or_fault(StartFault::job, doing)?;
         file = open();
     }
     file.or_fault(StartFault::job, format!("cannot open {} for output", path.display()))
 }
 
 pub fn open_input(path: &Path) -> Result<File, StartFault> {
-    let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path);
+    let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(on_node(path));
     file.or_fault(StartFault::job, format!("cannot open {} for input", path.display()))
 }
 

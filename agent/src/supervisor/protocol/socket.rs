@@ -5,7 +5,9 @@ use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use muster_proto::v1::{AdoptReply, AdoptRequest, FilePart, Frame, LiveUsage};
+use muster_proto::v1::{
+    AdoptReply, AdoptRequest, FilePart, Frame, LiveUsage, MountNamespace, X11Display,
+};
 use nix::errno::Errno;
 use prost::Message;
 use tonic::Code;
@@ -74,6 +76,18 @@ pub enum SupervisorReply {
     /// Names the job that preempts the step's job. An `End` follows.
     #[prost(uint64, tag = "9")]
     Displaced(u64),
+    /// Comes just before `Joined`, if the job has any.
+    #[prost(message, tag = "250")]
+    Surroundings(JobSurroundings),
+}
+
+/// What a step takes from its job, apart from the cgroups.
+#[derive(Clone, PartialEq, Message)]
+pub struct JobSurroundings {
+    #[prost(message, optional, tag = "1")]
+    pub namespace: Option<MountNamespace>,
+    #[prost(message, repeated, tag = "2")]
+    pub displays: Vec<X11Display>,
 }
 
 /// A gRPC status.
@@ -103,7 +117,7 @@ pub struct RequestEnvelope {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ReplyEnvelope {
-    #[prost(oneof = "SupervisorReply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "SupervisorReply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 250")]
     pub answer: Option<SupervisorReply>,
 }
 

@@ -39,11 +39,11 @@ use super::process::tree::ProcessTree;
 use super::protocol::ending::EndReason;
 use super::protocol::orders::UnitAssignment;
 use super::protocol::socket::{
-    ReplyEnvelope, RequestEnvelope, SupervisorConnection, SupervisorListener, SupervisorReply,
-    SupervisorRequest,
+    JobSurroundings, ReplyEnvelope, RequestEnvelope, SupervisorConnection, SupervisorListener,
+    SupervisorReply, SupervisorRequest,
 };
 use super::sys::PollSet;
-use super::{error_line, notice, sys};
+use super::{error_line, namespace, notice, sys, x11};
 use crate::cgroup::{Cgroup, CgroupTree, MemoryLimit};
 use crate::machine;
 use crate::spool::UnitFolder;
@@ -68,10 +68,14 @@ pub fn run(
 ) -> Result<Outcome, StartFault> {
     let UnitAssignment { mut launch, gpu_filter, .. } = assignment;
     let incomplete = || StartFault::job("the launch order is incomplete");
-    let (view, payload) = launch.step.take().zip(launch.payload.take()).ok_or_else(incomplete)?;
+    let (view, mut payload) =
+        launch.step.take().zip(launch.payload.take()).ok_or_else(incomplete)?;
     let mut monitor = UnitMonitor::new(job, folder, control, None)?;
-    let (job_connection, tree) = join(folder, job, &mut monitor)?;
+    let (job_connection, tree, surroundings) = join(folder, job, &mut monitor)?;
     let local_step = LocalStep::new(job, id, view, &launch, tree)?;
+    let entered = surroundings.namespace.iter().try_for_each(namespace::join);
+    entered.or_fault(StartFault::job, "cannot enter the job's namespace")?;
+    x11::give_display(&mut payload, &surroundings.displays, local_step.options.x11_forwarder);
     let cgroup = Cgroup::for_step(
         &local_step.job_cgroups,
         id,
@@ -120,7 +124,7 @@ fn join(
     folder: &UnitFolder,
     job: &LaunchedJob,
     monitor: &mut UnitMonitor,
-) -> Result<(SupervisorConnection, CgroupTree), StartFault> {
+) -> Result<(SupervisorConnection, CgroupTree, JobSurroundings), StartFault> {
     let over = || {
         let detail = format!("the job is not running on {}", job.share.node);
         StartFault(Box::new(Outcome {
@@ -136,10 +140,14 @@ fn join(
     connection.send(&RequestEnvelope { ask: Some(SupervisorRequest::Join(())) });
     // The deadline is dropped once the job's supervisor has replied `Wait`.
     let mut deadline = Some(Instant::now() + job.unkillable_after);
+    let mut surroundings = JobSurroundings::default();
     while deadline.is_none_or(|at| Instant::now() < at) {
         match connection.next() {
             Some(ReplyEnvelope { answer: Some(SupervisorReply::Joined(tree)) }) => {
-                return Ok((connection, tree));
+                return Ok((connection, tree, surroundings));
+            }
+            Some(ReplyEnvelope { answer: Some(SupervisorReply::Surroundings(given)) }) => {
+                surroundings = given;
             }
             Some(ReplyEnvelope { answer: Some(SupervisorReply::Wait(())) }) => deadline = None,
             None if !connection.is_closed() => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::v1::Config;
 
-use crate::config::keys::{cgroup, describe, lua, node, partition, topology};
+use crate::config::keys::{cgroup, describe, job_container, lua, node, partition, topology};
 use crate::syntax::hostlist;
 
 type Settings = Vec<(&'static str, String)>;
@@ -35,6 +35,9 @@ pub fn differences(old: &Config, new: &Config) -> Vec<String> {
         vec![("BlockSizes", Vec::from_iter(sizes.map(u32::to_string)).join(","))]
     };
     lines.extend(changes(&sizes(old), &sizes(new)));
+    let numbered =
+        |config| (1..).map(|at: u32| at.to_string()).zip(job_container::describe(config)).collect();
+    lines.extend(compare("job_container.conf line", numbered(old), numbered(new)));
     if old
         .usage_reset
         .as_ref()

@@ -42,6 +42,7 @@ pub const TABLE: KeyTable<Config> = KeyTable {
     supported: &[
         SUPPORTED,
         accounting::KEYS,
+        super::job_container::KEYS,
         super::job_programs::KEYS,
         super::layout::KEYS,
         super::lua::KEYS,
@@ -208,9 +209,8 @@ fn add_hook(first: &mut String, more: &mut Vec<String>, text: &str) -> Result<()
 
 fn prolog_flags(config: &mut Config, text: &str) -> Result<(), ValueError> {
     let names = |flags: &[&str]| list(text).any(|flag| is_any(flag, flags));
-    let implies_alloc = ["Alloc", "Contain", "DeferBatch", "ForceRequeueOnFail", "RunInJob"];
-    steps(config).waits_for_prologs =
-        (names(&implies_alloc) || names(&["X11"])) && !names(&["NoHold"]);
+    let implies_alloc = ["Alloc", "Contain", "DeferBatch", "ForceRequeueOnFail", "RunInJob", "X11"];
+    steps(config).waits_for_prologs = names(&implies_alloc) && !names(&["NoHold"]);
     let hooks = hooks(config);
     hooks.defers_batch = names(&["DeferBatch"]);
     hooks.forces_requeue = names(&["ForceRequeueOnFail"]);

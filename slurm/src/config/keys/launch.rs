@@ -1,5 +1,5 @@
 //! The keys of `slurm.conf` for what a script or a task is given as it starts: a PAM session, ports,
-//! and the variables for `mpirun`.
+//! the variables for `mpirun`, and an X11 cookie.
 
 use muster_proto::v1::Config;
 
@@ -9,6 +9,7 @@ use crate::config::table::value::{ValueError, boolean, either, is_any, joined, l
 use crate::syntax::{ports, without_prefix};
 
 const NO_HYDRA: &str = "disable_slurm_hydra_bootstrap";
+const X11_HOME: &str = "home_xauthority";
 
 pub const KEYS: &[ConfigKey<Config>] = &[
     shown_key("MpiParams", mpi_parameters, show_mpi_parameters),
@@ -17,6 +18,7 @@ pub const KEYS: &[ConfigKey<Config>] = &[
         |c, v| put(&mut c.uses_pam, boolean(v)),
         |c| either(c.uses_pam, "yes", "no"),
     ),
+    shown_key("X11Parameters", x11_parameters, |c| either(c.x11_uses_home, X11_HOME, "(null)")),
 ];
 
 fn mpi_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
@@ -39,4 +41,9 @@ fn show_mpi_parameters(config: &Config) -> Option<String> {
     let range = config.mpi_ports.map(|range| format!("ports={}", ports::format(&[range])));
     let skips_hydra = config.step_defaults.as_ref().is_some_and(|steps| steps.skips_hydra);
     joined(range.into_iter().chain(skips_hydra.then(|| NO_HYDRA.into())))
+}
+
+fn x11_parameters(config: &mut Config, text: &str) -> Result<(), ValueError> {
+    config.x11_uses_home = list(text).any(|option| is_any(option, &[X11_HOME]));
+    unsupported(list(text).filter(|option| !is_any(option, &[X11_HOME])))
 }

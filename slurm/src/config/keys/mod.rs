@@ -2,8 +2,8 @@
 //!
 //! `cluster`, `accounting`, `layout`, `priority`, `programs`, `scheduler` and `deferred` have the
 //! cluster-wide keys of `slurm.conf`, and `unbuilt` the rest of Slurm's. `node` and `partition`
-//! have its other lines. `cgroup`, `gres`, `plugstack`, `slurmdbd` and `topology` read the files of
-//! those names.
+//! have its other lines. `cgroup`, `gres`, `job_container`, `plugstack`, `slurmdbd` and `topology`
+//! read the files of those names.
 
 mod accounting;
 pub mod cgroup;
@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod deferred;
 pub mod gres;
 mod idle_gpus;
+pub mod job_container;
 pub mod job_programs;
 mod launch;
 pub mod layout;

@@ -58,6 +58,12 @@ pub fn named_programs(config: &Config) -> Vec<(&'static str, &str)> {
         named.push(("TaskProlog", &hooks.task_prolog));
         named.push(("TaskEpilog", &hooks.task_epilog));
     }
+    let lines = config.job_container.iter().flat_map(|file| &file.lines);
+    for settings in lines.filter_map(|line| line.settings.as_ref()) {
+        named.extend(settings.init_script.iter().map(|path| ("InitScript", path)));
+        named.extend(settings.clone_script.iter().map(|path| ("CloneNSScript", path)));
+        named.extend(settings.clone_epilog.iter().map(|path| ("CloneNSEpilog", path)));
+    }
     if let Some(power) = &config.power {
         named.push(("ResumeProgram", &power.resume_program));
         named.push(("SuspendProgram", &power.suspend_program));

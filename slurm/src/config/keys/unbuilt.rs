@@ -96,7 +96,7 @@ pub const UNBUILT: &[UnbuiltRule] = &[
     warns("PreemptExemptTime", "a job can be displaced as soon as it has started"),
     warns("PreemptParameters", "the jobs to displace are chosen as they are without it"),
     warns("PriorityFlags", "Slurm has no such flag either"),
-    warns("PrologFlags=X11 X11Parameters", "there is no --x11"),
+    warns("X11Parameters", "displays are forwarded as they are without it"),
     warns("ReconfigFlags", "the file replaces what scontrol has changed"),
     warns("SchedulerParameters", "jobs are scheduled as they are without it"),
     warns(

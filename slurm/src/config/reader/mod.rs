@@ -1,6 +1,7 @@
 //! Reads the configuration files line by line, and then gives each partition its nodes. Reading
 //! goes on after an error.
 
+mod job_container_file;
 mod lua_files;
 mod node_lists;
 mod notes;
@@ -99,6 +100,7 @@ enum FileKind {
     Database,
     Plugstack,
     Topology,
+    JobContainer,
 }
 
 impl<'a> ConfigReader<'a> {
@@ -139,6 +141,7 @@ impl<'a> ConfigReader<'a> {
         self.database_file();
         self.plugstack_file();
         self.topology_file();
+        self.job_container_file();
         self.lua_files();
         self.unread_files();
         self.deferred.settle(&mut self.config);
@@ -348,6 +351,7 @@ impl<'a> ConfigReader<'a> {
                 }
                 causes
             }
+            FileKind::JobContainer => self.job_container_line(&lexer::pairs(line)?, place),
             FileKind::Cgroup => {
                 let file = self.deferred.cgroup_file.get_or_insert_default();
                 self.notes.apply(&cgroup::TABLE, file, &lexer::pairs(line)?, place)

@@ -86,6 +86,9 @@ const DATABASE: &str = "\
     StorageParameters StoragePass StoragePassScript StoragePort StorageType StorageUser
     TCPTimeout TLSParameters TLSType TrackSlurmctldDown TrackWCKey";
 const TOPOLOGY: &str = "BlockLevels BlockName BlockSizes LinkSpeed Nodes Switches SwitchName";
+const JOB_CONTAINER: &str = "\
+    AutoBasePath BasePath CloneNSEpilog CloneNSEpilog_Wait CloneNSScript CloneNSScript_Wait Dirs
+    EntireStepInNS InitScript NodeName Shared";
 
 #[test]
 fn no_key_of_slurms_is_unknown() {
@@ -99,13 +102,17 @@ fn no_key_of_slurms_is_unknown() {
         ("gres.conf", "", GRES),
         ("slurmdbd.conf", "", DATABASE),
         ("topology.conf", "", TOPOLOGY),
+        ("job_container.conf", "", JOB_CONTAINER),
     ];
     for (file, start, keys) in places {
         let is_unknown = |key: &&str| {
             let line = format!("{start} {key}=1");
             let parsed = match file {
                 "slurm.conf" => inspected(&line, &[]),
-                _ => inspected("TopologyPlugin=topology/tree", &[(file, &line)]),
+                _ => inspected(
+                    "TopologyPlugin=topology/tree JobContainerType=tmpfs",
+                    &[(file, &line)],
+                ),
             };
             parsed.errors.iter().any(|error| error.cause.contains("is not a key"))
         };

@@ -10,7 +10,7 @@ use muster_proto::v1::topology::Kind as TopologyKind;
 use muster_proto::v1::{Config, NodeConfig};
 
 use super::change::dynamic::split_dynamic;
-use super::keys::{self, cgroup, gres, lua, node, partition, topology};
+use super::keys::{self, cgroup, gres, job_container, lua, node, partition, topology};
 use super::node_values::threads;
 use crate::syntax::gres::{GPU, SHARD, format_counted, format_node};
 use crate::syntax::{array, hostlist};
@@ -26,12 +26,16 @@ const FILES: &[(&str, FileWriter)] = &[
     (cgroup::FILE_NAME, |config| Some(one_to_a_line(cgroup::describe(config)).into())),
     (gres::FILE_NAME, |config| Some(gres_conf(config).into_bytes()).filter(|it| !it.is_empty())),
     (topology::FILE_NAME, |config| topology_conf(config).map(String::into_bytes)),
+    (job_container::FILE_NAME, |config| {
+        let lines = job_container::describe(config).map(line);
+        config.job_container.is_some().then(|| String::from_iter(lines).into_bytes())
+    }),
     (lua::FILE_NAME, |config| Some(config.lua_filter.as_ref()?.script.to_vec())),
 ];
 
 const HEADER: &str = "\
 # The cluster's running configuration, with what `scontrol update` has changed.
-# gres.conf, cgroup.conf and topology.conf are not part of it.
+# gres.conf, cgroup.conf, topology.conf and job_container.conf are not part of it.
 ";
 
 type Settings = Vec<(&'static str, String)>;

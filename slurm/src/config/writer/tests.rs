@@ -21,6 +21,7 @@ const SAMPLES: &[&[(&str, &str)]] = &[
     &[(MAIN_FILE, "NodeName=n1\nScriptRetention=UNLIMITED\nJobAcctGatherParams=OverMemoryKill")],
     &[(MAIN_FILE, POLICY), (lua::FILE_NAME, "require 'site.rules'"), ("site/rules.lua", "x = 1")],
     &[(MAIN_FILE, CLOUD)],
+    &[(MAIN_FILE, PRIVATE), (job_container::FILE_NAME, PRIVATE_DIRS)],
 ];
 
 const MOST: &str = r#"ClusterName=lab FirstJobId=7 MaxJobCount=9 MinJobAge=8 KillWait=7
@@ -80,6 +81,10 @@ CreditNodeFailures=YES
 PriorityUsageResetPeriod=MONTHLY PrologSlurmctld=/bin/a PrologSlurmctld=/bin/b EpilogSlurmctld=/bin/c
 JobCompType=jobcomp/script JobCompLoc=/bin/d
 PartitionName=p Nodes=ALL OverTimeLimit=2 IdleGpuWarnTime=0:90 IdleGpuCancelTime=1-0";
+const PRIVATE: &str = "NodeName=n[1-12]\nJobContainerType=tmpfs X11Parameters=home_xauthority";
+const PRIVATE_DIRS: &str = "AutoBasePath=true Shared=true CloneNSScript_Wait=3 CloneNSEpilog_Wait=4
+BasePath=\"/local disk/%n\" Dirs=/tmp,/var/tmp InitScript=/bin/a CloneNSScript=/bin/b CloneNSEpilog=/bin/c
+NodeName=n[2-11] BasePath=none Shared=false";
 const CLOUD: &str = "NodeName=c[1-4] State=CLOUD Features=spot
 NodeSet=cheap Feature=spot
 MaxNodeCount=9 MusterLoginNodes=ALL ResumeProgram=/bin/a SuspendProgram=/bin/b ResumeFailProgram=/bin/c
