@@ -2,17 +2,20 @@
 
 /// A `oneof` takes as much memory as its largest variant, wherever it is kept or moved. These would
 /// make every event and order five to ten times larger.
-const BOXED: [&str; 10] = [
+const BOXED: [&str; 13] = [
     ".muster.v1.Event.kind.configured",
     ".muster.v1.Event.kind.job_imported",
     ".muster.v1.Event.kind.job_revived",
     ".muster.v1.Event.kind.job_submitted",
     ".muster.v1.Event.kind.job_updated",
     ".muster.v1.Event.kind.step_started",
+    ".muster.v1.JobSpec.container",
     ".muster.v1.Order.kind.launch",
+    ".muster.v1.Outcome.container",
     ".muster.v1.Outcome.curves",
     ".muster.v1.Outcome.first_failure",
     ".muster.v1.TaskOptions.srun_files",
+    ".muster.v1.TaskOptions.container",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -29,6 +29,13 @@ pub const JOBS_EXPLAINED: u32 = 200;
 pub const STEP_NAME_BYTES: usize = 256;
 /// A step's paths, bindings and other options together.
 pub const TASK_OPTION_BYTES: usize = 64 << 10;
+/// All of a job's `--container-` options.
+pub const CONTAINER_OPTION_BYTES: usize = 32 << 10;
+/// A container's name is part of a file's.
+pub const CONTAINER_NAME_BYTES: usize = 200;
+/// An outcome records this much of its image's name, and this many of its nodes' digests.
+pub const IMAGE_NAME_BYTES: usize = 256;
+pub const IMAGE_DIGESTS: usize = 8;
 /// An array's indexes are below this, whatever `MaxArraySize` says.
 pub const ARRAY_SIZE: u32 = 4_000_001;
 /// The text of `--array` and of `--dependency`.

@@ -8,6 +8,7 @@
 //! - `outcome`, which is allocated before the job starts, so that a full disk cannot refuse it.
 //! - `epitaph`, for a job with a script: the line that its output gets if the supervisor is lost.
 //! - `epilog`, until the Epilog has succeeded: what it needs if the supervisor is lost. A running hook locks it.
+//! - `containers`, for a job that has had a container: where its containers' files are.
 //! - `gpus`, for a unit whose GPUs can be measured: their UUIDs, one to a line.
 //! - `awaited`, for a script that waits for the Prologs of other nodes: their names, one to a line.
 //! - `private-dirs` and `x11-cookies`, for a job that has those: what to remove if the supervisor is lost.
@@ -281,6 +282,21 @@ impl UnitFolder {
 
     pub fn x11_cookies(&self) -> PathBuf {
         self.0.join("x11-cookies")
+    }
+
+    pub fn containers(&self) -> PathBuf {
+        self.0.join("containers")
+    }
+
+    /// Keeps the record, unless there is one. Steps may call this at once, so each writes the file in
+    /// its own folder, `unit`, and then links it.
+    pub fn keep_containers(&self, unit: &Self, bytes: &[u8]) -> io::Result<()> {
+        let draft = unit.containers().with_extension("new");
+        private().create_new(true).open(&draft)?.write_all(bytes)?;
+        match fs::hard_link(draft, self.containers()) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            linked => linked,
+        }
     }
 
     pub fn script(&self) -> PathBuf {

@@ -10,6 +10,7 @@ use muster_proto::v1::{AdoptReply, Frame, LiveUsage, Open, Outcome, Payload, Tar
 use nix::unistd::Pid;
 use tonic::Code;
 
+use super::container::{ContainerEntry, JobContainers, UnitContainer};
 use super::error_line::log;
 use super::fault::{OrFault, StartFault};
 use super::hooks::node::NodeHook;
@@ -64,6 +65,7 @@ pub fn run(
         logins: None,
         private_dirs: None,
         displays: JobDisplays::new(job, folder),
+        container: None,
         unwritten: None,
         awaits_prologs,
         phase: AttemptPhase::Prolog,
@@ -147,6 +149,8 @@ struct AttemptSupervisor<'a> {
     logins: Option<Cgroup>,
     private_dirs: Option<JobPrivateDirs<'a>>,
     displays: JobDisplays<'a>,
+    /// The script's container.
+    container: Option<UnitContainer>,
     /// A line that waits for the script to open its standard error.
     unwritten: Option<String>,
     /// Whether the script has yet to hear that the job's other nodes have run their Prologs.
@@ -248,6 +252,7 @@ impl AttemptSupervisor<'_> {
             .and_then(|()| payload.map_or(Ok(()), |payload| self.start(payload, folder)));
         let outcome = started.map(|()| self.supervise_until_over(task_epilog));
         let is_gone = cgroup.is_none_or(|cgroup| cgroup.members.destroy(job.unkillable_after));
+        JobContainers::left_in(folder).iter().for_each(JobContainers::remove);
         match outcome? {
             outcome if is_gone => Ok(outcome),
             outcome => Ok(Outcome { unkillable: true, detail: UNKILLABLE.into(), ..outcome }),
@@ -261,10 +266,14 @@ impl AttemptSupervisor<'_> {
         let cgroup = Cgroup::for_script(&self.tree, &self.job.share)
             .or_fault(StartFault::job, "cannot make the script's cgroup")?;
         self.monitor.confine(cgroup)?;
+        let mut entry;
+        (self.container, entry) =
+            UnitContainer::prepare(self.job, folder, &self.job.spec.container)?.unzip();
+        let keep = entry.as_ref().map(ContainerEntry::descriptors).unwrap_or_default();
         let processes = &mut self.monitor.processes;
         processes.open_session(self.job)?;
-        let started = processes.start(self.job, &[], |setup| {
-            script::exec_script(setup, &self.tree, &payload, &folder.script())
+        let started = processes.start(self.job, &keep, |setup| {
+            script::exec_script(setup, &self.tree, &payload, &folder.script(), entry.as_mut())
         });
         started.inspect_err(|_| processes.close_session())
     }
@@ -294,13 +303,22 @@ impl AttemptSupervisor<'_> {
         let limit =
             MemoryLimit::of_job(&job.site, job.share.memory_mib).map_or(0, MemoryLimit::ram_mib);
         let memory = (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, limit));
+        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        let unsaved = self.container.as_mut().and_then(UnitContainer::take_save_failure);
+        let is_unsaved = unsaved.is_some();
         if self.write_notice() {
-            for text in memory.into_iter().chain(notice::closing_line(job, &self.monitor)) {
+            for text in
+                memory.into_iter().chain(unsaved).chain(notice::closing_line(job, &self.monitor))
+            {
                 notice::append(&job.owner, &job.stderr(), &text);
             }
         }
         self.monitor.processes.reap();
-        let outcome = merge_outcomes(finished, self.script_outcome(oom_kills > 0));
+        let mut outcome = merge_outcomes(finished, self.script_outcome(oom_kills > 0));
+        outcome.container = self.container.take().and_then(|container| container.image());
+        if is_unsaved && (outcome.exit_code, outcome.signal) == (0, 0) {
+            outcome.exit_code = 1;
+        }
         let limit = job.kill_wait + job.unkillable_after + TASK_EPILOG_LIMIT + DELIVERY_LIMIT;
         let deadline = Instant::now() + limit;
         while !self.steps.is_empty() && Instant::now() < deadline {
@@ -315,6 +333,7 @@ impl AttemptSupervisor<'_> {
         let is_ending = self.monitor.ending().is_some();
         match self.monitor.processes.tasks.first() {
             _ if self.monitor.must_kill() => false,
+            _ if self.container.as_ref().is_some_and(UnitContainer::is_saving) => true,
             Some(script) => script.status.is_none() || is_ending && !self.steps.is_empty(),
             None => !is_ending,
         }
@@ -327,9 +346,12 @@ impl AttemptSupervisor<'_> {
         self.listener.register(&mut wait);
         self.steps.iter().for_each(|step| step.register(&mut wait));
         self.displays.register(&mut wait);
+        self.container.iter().for_each(|container| container.register(&mut wait));
         wait.finish();
         let was_frozen = self.monitor.is_frozen();
-        for ending in self.monitor.handle_events() {
+        let endings = self.monitor.handle_events();
+        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        for ending in endings {
             self.end(ending);
         }
         if !self.monitor.messages.is_empty() {

@@ -1,10 +1,11 @@
 //! Cleans up after a job whose supervisor was killed or whose node crashed: writes a line to its
-//! output, removes its X11 cookies and private folders, and runs its Epilog.
+//! output, removes its containers, X11 cookies and private folders, and runs its Epilog.
 
 use std::{fs, io};
 
 use prost::Message;
 
+use super::container::JobContainers;
 use super::error_line::log;
 use super::fault::StartFault;
 use super::hooks::node::NodeHook;
@@ -33,6 +34,7 @@ pub fn run(folder: &UnitFolder) -> Result<(), String> {
         // If the removal fails, the line is at worst written twice.
         let _ = fs::remove_file(folder.lost_notice());
     }
+    JobContainers::left_in(folder).iter().for_each(JobContainers::remove);
     x11::clean_up(folder);
     if let Err(failure) = private_dirs::clean_up(folder) {
         log(folder, &io::Error::other(failure));

@@ -9,6 +9,7 @@
 
 mod attempt;
 mod cleanup;
+mod container;
 mod delivery;
 mod environment;
 mod error_line;

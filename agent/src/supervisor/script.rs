@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::container::ContainerEntry;
 use super::fault::{OrFault, StartFault};
 use super::job::LaunchedJob;
 use super::process::start::{TaskSetup, bad_interpreter, open_input, open_output, redirected};
@@ -22,6 +23,7 @@ pub fn exec_script(
     cgroups: &CgroupTree,
     payload: &Payload,
     path: &Path,
+    container: Option<&mut ContainerEntry>,
 ) -> Result<Infallible, StartFault> {
     let job = setup.job;
     let doing = format!("cannot execute {}", path.display());
@@ -32,6 +34,10 @@ pub fn exec_script(
     let mut variables = environment::compose(job, cgroups, inherited, std::process::id());
     setup.enter_work_dir(job.work_dir(), &mut variables)?;
     hooks::task::prolog(job, &[], &mut variables)?;
+    if let Some(container) = container {
+        container.mount(path, &["ro"]);
+        container.enter(setup, 0, job.work_dir(), &mut variables)?;
+    }
 
     access(path, AccessFlags::X_OK).or_fault(StartFault::job, &doing)?;
     let given = payload

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{GpuUsage, JobState, Usage};
+use muster_proto::v1::{ContainerImage, GpuUsage, JobState, Usage};
+use muster_slurm::job_options::container::image_name;
 use muster_slurm::syntax::duration;
 use muster_slurm::usage::add_peaks;
 
@@ -133,6 +134,21 @@ impl<'a> AccountingRow<'a> {
 
     pub fn exit_code(&self) -> CellValue<'a> {
         self.exit_status().into()
+    }
+
+    /// What the row's container was made from, which is known once the row has ended.
+    pub fn image(&self) -> Option<&'a ContainerImage> {
+        let of_step = self.step.and_then(|step| step.view);
+        of_step.map_or(&self.job.view.outcome, |step| &step.outcome).as_ref()?.container.as_deref()
+    }
+
+    /// The image that ran, or else the one that was asked for.
+    pub fn image_name(&self) -> Option<&'a str> {
+        let asked = || match self.step.and_then(|step| step.view) {
+            Some(step) => image_name(&step.spec.as_ref()?.tasks.as_ref()?.container),
+            None => image_name(&self.job.spec.container),
+        };
+        self.image().map(|image| image.name.as_str()).or_else(asked)
     }
 
     pub fn allocated(&self) -> DisplayedTres {

@@ -17,6 +17,7 @@ pub use components::{SEPARATOR, check_component_count, split_components};
 use muster_client::console::Exit;
 use muster_proto::v1::{GpuRequest, JobSpec, Memory, Resources, gpu_request, memory};
 pub use muster_slurm::job_options::MISUSE;
+use muster_slurm::job_options::container;
 use muster_slurm::syntax::hostlist;
 pub use request::{
     chosen_cluster, current_dir, failed, failure_status, invocation, refused, relay_filter_message,
@@ -76,6 +77,7 @@ impl JobRequest {
         if self.spec.begin_ms.zip(self.spec.deadline_ms).is_some_and(|(begin, end)| begin > end) {
             return Err(Exit::error("Incompatible begin and deadline time specification"));
         }
+        container::settle(&mut self.spec, &ENVIRONMENT, &warn).map_err(value::refuse)?;
         self.resources.memory = self.one_memory_request()?.or(self.resources.memory);
         self.settle_cpus_per_task()?;
         self.settle_hint(&warn)?;

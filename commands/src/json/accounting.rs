@@ -36,7 +36,7 @@ pub fn job(row: &AccountingRow, steps: &[AccountingRow], ids: &TresIds) -> Json 
         "comment.job" => &*spec.comment,
         "comment.system" => text(job.system_comment()),
         "constraints" => &*job.resources.constraint,
-        "container" => "",
+        "container" => row.image_name().unwrap_or_default(),
         "derived_exit_code" => exit_code(Some(job.derived_exit_code())),
         "exit_code" => exit_code(row.exit_status()),
         "extra" => &*spec.extra,

@@ -4,7 +4,10 @@
 const REASONS: &[(&str, &str)] = &[
     ("bb bbf", "Muster has no burst buffers"),
     ("cluster-constraint federation sibling", "Muster has no federations"),
-    ("container container-id", "Muster does not run OCI bundles"),
+    (
+        "container container-id",
+        "Muster does not run OCI bundles; `--container-image` runs an image",
+    ),
     ("context", "Muster sets no SELinux context for a job"),
     ("mcs-label", "Muster has no MCS labels; `--exclusive=user` keeps other users off a node"),
     (

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use muster_proto::v1::{JobView, Share};
+use muster_slurm::job_options::container;
 use muster_slurm::shape;
 use muster_slurm::syntax::{hostlist, runs};
 use muster_slurm::variables::{HET_SIZE, mpi_launchers, of_request};
@@ -58,6 +59,7 @@ pub fn set(command: &mut Command, job: &JobView, cluster: &str, skips_hydra: boo
     command.envs(mpi_launchers(skips_hydra, |name| {
         std::env::var_os(name).map(|it| it.into_encoded_bytes())
     }));
+    command.envs(spec.container.iter().flat_map(|options| container::variables(options)));
     command.env("SLURM_SUBMIT_DIR", OsStr::from_bytes(&spec.submit_dir));
     if spec.work_dir != spec.submit_dir {
         command.current_dir(OsStr::from_bytes(&spec.work_dir));

@@ -138,6 +138,7 @@ impl ParsedComponent {
             distribution: asked.distribution.clone(),
             gpu_bind: gpu_bind(&spec).unwrap_or_default(),
             mem_bind: spec.mem_bind.clone(),
+            container: spec.container.clone(),
             tasks_per_socket: asked.tasks_per_socket,
             ..tasks
         };

@@ -167,6 +167,7 @@ pub fn site(state: &State, node: &str) -> Site {
         sample_interval_s: config.sample_interval_s,
         binding: config.binding,
         pmix_library: config.pmix_library.clone(),
+        containers: config.containers.clone(),
         network_path: position.map(|node| layout.network().path(node.0)).unwrap_or_default(),
         uses_pam: config.uses_pam,
         private_dirs: muster_slurm::private_dirs::of_node(config, node),

@@ -49,6 +49,7 @@ pub fn of_job(spec: &JobSpec) -> RecordFields {
         network,
         // These are fixed at submission. Holds and throttles are events of their own.
         kind: _,
+        container: _,
         submit_host: _,
         submit_dir: _,
         command: _,

@@ -162,7 +162,9 @@ pub(super) fn rows() -> Vec<OptionRow> {
         .limit("the container's options", CONTAINER_OPTION_BYTES, |spec| {
             spec.container.as_deref().map_or(0, Message::encoded_len)
         })
-        .shows("Container", |spec| display::formatted(image_name(&spec.container).map(String::from)));
+        .shows("Container", |spec| {
+            display::formatted(image_name(&spec.container).map(String::from))
+        });
     [image].into_iter().chain(OPTIONS[1..].iter().map(row)).collect()
 }
 
@@ -242,7 +244,8 @@ fn mount(text: &str) -> Result<ContainerMount, ExpectedSyntax> {
     let flags = parts.flat_map(|flags| flags.split('+')).filter(|flag| !flag.is_empty());
     let flags = Vec::from_iter(flags.map(String::from));
     let is_path = |text: &str| text.starts_with(['.', '/']);
-    let is_flag = |flag: &String| flag.chars().all(|it| it.is_ascii_alphanumeric() || "=-_%.".contains(it));
+    let is_flag =
+        |flag: &String| flag.chars().all(|it| it.is_ascii_alphanumeric() || "=-_%.".contains(it));
     if !(is_path(source) || ["tmpfs", "umount"].contains(&source)) || !is_path(target) {
         return Err(ExpectedSyntax("SOURCE[:TARGET[:FLAGS]], with paths that begin with / or ."));
     }

@@ -1,6 +1,6 @@
 //! The table of job options. One row says all that Muster knows about an option, apart from its effect.
 //!
-//! The rows are in `table.rs` and `layout_rows.rs`. The table is built once in a process, when it is first read.
+//! The rows are in `table.rs`, `layout_rows.rs` and `container.rs`. The table is built once in a process, when it is first read.
 //!
 //! | Reader | Calls |
 //! |---|---|
@@ -16,6 +16,7 @@
 //! the field. A test fails while a field of those three messages has no row.
 
 mod change;
+pub mod container;
 mod display;
 mod filter;
 pub mod layout;

@@ -34,6 +34,7 @@ pub(super) fn rows() -> impl Iterator<Item = OptionRow> {
         placement,
         layout_rows::nodes_and_network,
         monitoring,
+        super::container::rows,
         batch,
         ignored,
         unsupported,

@@ -59,7 +59,8 @@ pub fn without_user(text: &str) -> &str {
 }
 
 fn is_word(text: &str, punctuation: &str) -> bool {
-    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || punctuation.contains(it))
+    !text.is_empty()
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || punctuation.contains(it))
 }
 
 impl<'a> RegistryImage<'a> {
@@ -96,16 +97,23 @@ mod tests {
     fn names_are_read_as_enroot_and_docker_write_them() {
         let digest = format!("sha256:{}", "0f".repeat(32));
         let parts = |text: &str| match parse(text) {
-            Ok(ImageSource::Registry(RegistryImage { user, registry, repository, tag, digest })) => {
-                [user, registry, Some(repository), Some(tag), digest]
-                    .map(Option::unwrap_or_default)
-                    .join(" ")
-            }
+            Ok(ImageSource::Registry(RegistryImage {
+                user,
+                registry,
+                repository,
+                tag,
+                digest,
+            })) => [user, registry, Some(repository), Some(tag), digest]
+                .map(Option::unwrap_or_default)
+                .join(" "),
             other => format!("{other:?}"),
         };
         assert_eq!(parts("ubuntu"), "  ubuntu latest ");
         assert_eq!(parts("docker://rocm/pytorch:6.1"), "  rocm/pytorch 6.1 ");
-        assert_eq!(parts("$oauthtoken@nvcr.io#nvidia/nemo:24"), "$oauthtoken nvcr.io nvidia/nemo 24 ");
+        assert_eq!(
+            parts("$oauthtoken@nvcr.io#nvidia/nemo:24"),
+            "$oauthtoken nvcr.io nvidia/nemo 24 "
+        );
         assert_eq!(parts("a@b.org@host:5000/x/y"), "a@b.org host:5000 x/y latest ");
         assert_eq!(parts(&format!("r.io#x:1@{digest}")), format!(" r.io x 1 {digest}"));
         assert_eq!(parts(&format!("x:{digest}")), format!("  x latest {digest}"));

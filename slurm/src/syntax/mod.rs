@@ -10,6 +10,7 @@ pub mod duration;
 pub mod filename;
 pub mod gres;
 pub mod hostlist;
+pub mod image;
 pub mod mail;
 pub mod moment;
 pub mod multi_prog;

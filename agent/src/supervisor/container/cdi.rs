@@ -94,7 +94,8 @@ impl DeviceEdits {
     ) -> Option<Self> {
         let is_reachable = |edits: &Self| {
             let nodes = edits.device_nodes.iter();
-            let found = Vec::from_iter(nodes.map(|it| probe(it.host_path.as_ref().unwrap_or(&it.path))));
+            let found =
+                Vec::from_iter(nodes.map(|it| probe(it.host_path.as_ref().unwrap_or(&it.path))));
             found.contains(&Ok(())) && !found.contains(&Err(Errno::EPERM))
         };
         let mut all = None::<Self>;

@@ -14,8 +14,7 @@ use super::runtime::{Runtime, Workplace};
 pub const PROGRAM: &str = "enroot";
 /// enroot is a Bash script, and works its settings out from files that may run commands. No release up
 /// to 4.1.2 prints them, so Bash is given this to read first.
-const PRINT_SETTINGS: &str =
-    r#"trap 'printf "\0%s" "${ENROOT_VERSION-}" "${ENROOT_DATA_PATH-}" "${ENROOT_TEMP_PATH-}"' EXIT"#;
+const PRINT_SETTINGS: &str = r#"trap 'printf "\0%s" "${ENROOT_VERSION-}" "${ENROOT_DATA_PATH-}" "${ENROOT_TEMP_PATH-}"' EXIT"#;
 /// The first release that has `enroot digest`.
 const DIGESTS_SINCE: u32 = 4;
 
@@ -177,8 +176,11 @@ mod tests {
         };
         assert_eq!(written("ubuntu"), "docker://ubuntu:latest");
         assert_eq!(written("me@r.io:5000/a/b:1"), "docker://me@r.io:5000#a/b:1");
-        let mount =
-            ContainerMount { source: "/a b\\".into(), target: "/c".into(), flags: vec!["ro".into()] };
+        let mount = ContainerMount {
+            source: "/a b\\".into(),
+            target: "/c".into(),
+            flags: vec!["ro".into()],
+        };
         assert_eq!(fstab_entry(&mount), r"/a\040b\134:/c:none:x-create=auto,rbind,ro");
     }
 }

@@ -111,7 +111,8 @@ impl ContainerEntry {
         setup.report_ready().or_fault(StartFault::job, "cannot reach the supervisor")?;
         if let Some(sender) = self.sender.take().filter(|_| index == 0) {
             let started = self.start(setup.job, work_dir, variables);
-            self.hand_over(&sender, started).or_fault(StartFault::job, "cannot share the container")?;
+            self.hand_over(&sender, started)
+                .or_fault(StartFault::job, "cannot share the container")?;
         }
         let received = self.receive();
         if !received.as_ref().is_ok_and(|(handover, _)| handover.failure.is_none()) {
@@ -127,8 +128,10 @@ impl ContainerEntry {
             seccomp::feign_changes_of_ids().or_fault(StartFault::job, "cannot act as root")?;
         }
         let inside = Path::new(OsStr::from_bytes(&handover.work_dir)).join(&self.options.work_dir);
-        std::env::set_current_dir(&inside)
-            .or_fault(StartFault::job, format!("cannot enter {} in the container", inside.display()))?;
+        std::env::set_current_dir(&inside).or_fault(
+            StartFault::job,
+            format!("cannot enter {} in the container", inside.display()),
+        )?;
         let of_container = environment::parse(handover.variables.split(|&byte| byte == 0));
         merge(variables, of_container, &self.options.variables);
         let inside = std::env::current_dir().unwrap_or(inside);
@@ -168,7 +171,8 @@ impl ContainerEntry {
         };
         let mut file = memory_file().map_err(io::Error::other)?;
         file.write_all(&handover.encode_to_vec())?;
-        let descriptors = Vec::from_iter([&file].into_iter().chain(&namespaces).map(File::as_raw_fd));
+        let descriptors =
+            Vec::from_iter([&file].into_iter().chain(&namespaces).map(File::as_raw_fd));
         let rights = [ControlMessage::ScmRights(&descriptors)];
         sendmsg::<()>(sender.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::empty(), None)?;
         Ok(())

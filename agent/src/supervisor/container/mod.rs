@@ -42,7 +42,8 @@ const REPORT_BYTES: u64 = 8192;
 /// A unit's container, as its supervisor sees it.
 ///
 /// Give the tasks the entry that `prepare` returns. Then `register` with each `PollSet`, and call
-/// `follow` after each wait. Once the unit's processes are gone, call `remove`.
+/// `follow` after each wait. Once its processes are gone, a step calls `remove`, and a job
+/// `JobContainers::remove`.
 pub struct UnitContainer {
     folders: JobContainers,
     /// `--container-save`, until a failure to save has been told.
@@ -54,11 +55,13 @@ pub struct UnitContainer {
 }
 
 impl UnitContainer {
+    /// Returns `None` for a unit that asks for no container.
     pub fn prepare(
         job: &LaunchedJob,
         folder: &UnitFolder,
-        options: &ContainerOptions,
-    ) -> Result<(Self, ContainerEntry), StartFault> {
+        options: &Option<Box<ContainerOptions>>,
+    ) -> Result<Option<(Self, ContainerEntry)>, StartFault> {
+        let Some(options) = options.as_deref() else { return Ok(None) };
         let prepare = || {
             let folders = JobContainers::name(job, folder)?;
             let (ours, theirs) = UnixStream::pair()?;
@@ -71,7 +74,7 @@ impl UnitContainer {
                 received: Vec::new(),
                 have_tasks_ended: false,
             };
-            std::io::Result::Ok((container, entry))
+            std::io::Result::Ok(Some((container, entry)))
         };
         prepare().or_fault(StartFault::job, "cannot prepare a container")
     }
@@ -113,9 +116,12 @@ impl UnitContainer {
         ContainerReport::decode(&*self.received).unwrap_or_default()
     }
 
-    /// Removes all that the unit made, except a named container. Returns the image that it ran.
-    pub fn remove(self, job: &LaunchedJob) -> Option<Box<ContainerImage>> {
-        self.folders.remove_unit(job);
+    pub fn image(&self) -> Option<Box<ContainerImage>> {
         self.report().image.map(Box::new)
+    }
+
+    /// Removes all that a step made, except a named container.
+    pub fn remove(self, job: &LaunchedJob) {
+        self.folders.remove_unit(job);
     }
 }

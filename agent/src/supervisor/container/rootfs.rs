@@ -89,7 +89,8 @@ impl Rootfs<'_> {
         let variables = String::from_iter(config.env.iter().flatten().filter_map(line));
         self.replace("environment", variables.as_bytes())?;
         let quoted = |word: &String| format!(" '{}'", word.replace('\'', r"'\''"));
-        let words = |words: &Option<Vec<String>>| String::from_iter(words.iter().flatten().map(quoted));
+        let words =
+            |words: &Option<Vec<String>>| String::from_iter(words.iter().flatten().map(quoted));
         let (entrypoint, command) = (words(&config.entrypoint), words(&config.cmd));
         let folder = config.working_dir.filter(|it| !it.is_empty()).unwrap_or_else(|| "/".into());
         let folder = quoted(&folder);

@@ -185,7 +185,12 @@ impl Runtime for Runc {
         let layout = self.new_layout(work)?;
         let mut copy = tools.command("skopeo")?;
         // umoci reads no zstd, and the layout keeps no signatures. skopeo checks them all the same.
-        copy.args(["copy", "--retry-times=3", "--remove-signatures", "--dest-compress-format=gzip"]);
+        copy.args([
+            "copy",
+            "--retry-times=3",
+            "--remove-signatures",
+            "--dest-compress-format=gzip",
+        ]);
         copy.arg(format!("{repository}@{digest}")).arg("oci:.:image").current_dir(&layout);
         tools.run_aloud(copy, |line| line.starts_with("Copying blob"))?;
         let mut inspect = tools.command("skopeo")?;
@@ -236,7 +241,8 @@ impl Runtime for Runc {
         let mut variables = self.variables(work, rootfs);
         variables.extend(gpus.variables());
         let script = Rootfs(rootfs).has_start_script().then_some(["/bin/sh", "/etc/rc"]);
-        let unshared = work.options.unshared.iter().map(|it| if it == "net" { "network" } else { it });
+        let unshared =
+            work.options.unshared.iter().map(|it| if it == "net" { "network" } else { it });
         let namespaces = ["user", "mount"].into_iter().chain(unshared);
         let real = rootfs.canonicalize().map_err(|it| format!("{}: {it}", rootfs.display()))?;
         let config = json!({

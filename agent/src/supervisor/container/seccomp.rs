@@ -37,7 +37,9 @@ pub fn feign_changes_of_ids() -> nix::Result<()> {
     ];
     filter.extend((0..).zip(FEIGNED).map(|(index, &call)| skip(call as u32, count - index, 0)));
     // An errno of 0 is a success.
-    filter.extend([libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_ERRNO].map(|it| step(BPF_RET, it, 0, 0)));
+    filter.extend(
+        [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_ERRNO].map(|it| step(BPF_RET, it, 0, 0)),
+    );
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     // Without the flag, older kernels would slow the task down with a mitigation for Spectre.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;

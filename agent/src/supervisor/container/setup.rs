@@ -97,12 +97,14 @@ impl<'a> ContainerSetup<'a> {
         let failed = |error: io::Error| format!("cannot reach the container: {error}");
         let (variables, work_dir) = holder.surroundings().map_err(failed)?;
         let is_new = running.is_none();
-        let mut namespaces = running.map_or_else(|| Namespaces::of(holder.pid), Ok).map_err(failed)?;
+        let mut namespaces =
+            running.map_or_else(|| Namespaces::of(holder.pid), Ok).map_err(failed)?;
         holder.release();
         runtime.release(work);
         for kind in &options.unshared {
             if !namespaces.has_own(kind).map_err(failed)? {
-                let cause = if is_new { "enroot is too old for it" } else { "the container runs without" };
+                let cause =
+                    if is_new { "enroot is too old for it" } else { "the container runs without" };
                 return Err(format!("--container-unshare={kind} cannot be met: {cause}"));
             }
         }
@@ -118,7 +120,8 @@ impl<'a> ContainerSetup<'a> {
     }
 
     fn runs_entrypoint(&self) -> bool {
-        let by_default = self.work.job.site.containers.as_ref().is_some_and(|it| it.runs_entrypoints);
+        let by_default =
+            self.work.job.site.containers.as_ref().is_some_and(|it| it.runs_entrypoints);
         self.work.options.runs_entrypoint.unwrap_or(by_default)
     }
 
@@ -162,7 +165,8 @@ impl<'a> ContainerSetup<'a> {
     fn find_or_make(&self) -> Result<(PathBuf, Option<Namespaces>), String> {
         let Workplace { job, options, folder, unique, .. } = &self.work;
         let name = &options.name;
-        let is_kept = !name.is_empty() && job.site.containers.as_ref().is_some_and(|it| it.keeps_named);
+        let is_kept =
+            !name.is_empty() && job.site.containers.as_ref().is_some_and(|it| it.keeps_named);
         let store = match self.runtime.store() {
             Some(store) => OwnFolder(store.into()),
             None if is_kept => self.folders.of_owner(job).make()?,
@@ -182,8 +186,12 @@ impl<'a> ContainerSetup<'a> {
         let mut inside = holder::processes_inside(&named).into_iter();
         let running = inside.find_map(|pid| Namespaces::of(pid).ok());
         match options.reuse() {
-            Reuse::Create if named.exists() => Err(format!("a container named {name} exists already")),
-            Reuse::Exec if running.is_none() => Err(format!("no container named {name} is running")),
+            Reuse::Create if named.exists() => {
+                Err(format!("a container named {name} exists already"))
+            }
+            Reuse::Exec if running.is_none() => {
+                Err(format!("no container named {name} is running"))
+            }
             Reuse::NoExec if named.exists() => Ok((named, None)),
             _ if named.exists() => Ok((named, running)),
             _ if options.image.is_empty() => Err(format!(
@@ -194,7 +202,9 @@ impl<'a> ContainerSetup<'a> {
                 // A container gets its name only once it is whole. Another job may have been quicker.
                 self.make(&unnamed)?;
                 match fs::rename(&unnamed, &named) {
-                    Err(error) if !named.exists() => Err(format!("cannot name the container: {error}")),
+                    Err(error) if !named.exists() => {
+                        Err(format!("cannot name the container: {error}"))
+                    }
                     _ => Ok((named, None)),
                 }
             }
@@ -209,16 +219,22 @@ impl<'a> ContainerSetup<'a> {
         let pulled = |pull: &dyn Fn() -> Result<Option<String>, String>| {
             work.tools.progress(&format!("pulling {name}"));
             let digest = pull().map_err(|cause| format!("cannot pull {name}: {cause}"))?;
-            work.tools.progress(format!("pulled {name} {}", digest.as_deref().unwrap_or("")).trim_end());
+            work.tools
+                .progress(format!("pulled {name} {}", digest.as_deref().unwrap_or("")).trim_end());
             Ok::<_, String>(digest)
         };
         let digest = match source {
             ImageSource::Registry(image) => pulled(&|| runtime.pull(work, image, rootfs))?,
-            ImageSource::Engine(address) => pulled(&|| runtime.import(work, address, rootfs).map(|()| None))?,
+            ImageSource::Engine(address) => {
+                pulled(&|| runtime.import(work, address, rootfs).map(|()| None))?
+            }
             ImageSource::File(path) => {
                 let path = resolved(self.work_dir, path);
                 let unpacked = self.unpack(&path, rootfs);
-                Some(unpacked.map_err(|cause| format!("cannot unpack {}: {cause}", path.display()))?)
+                Some(
+                    unpacked
+                        .map_err(|cause| format!("cannot unpack {}: {cause}", path.display()))?,
+                )
             }
         };
         let digests = digest.into_iter().collect();

@@ -127,7 +127,10 @@ impl Tools {
                 while reader.buffer().is_empty()
                     && !sys::wait_for(&[reader.get_ref()], Some(Instant::now() + SILENCE))
                 {
-                    self.progress(&format!("{program} has run for {} s", began.elapsed().as_secs()));
+                    self.progress(&format!(
+                        "{program} has run for {} s",
+                        began.elapsed().as_secs()
+                    ));
                 }
                 let mut line = Vec::new();
                 if reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line)? == 0 {

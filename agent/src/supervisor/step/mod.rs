@@ -30,6 +30,7 @@ use self::local_step::LocalStep;
 use self::pmix::{PmixFolder, PmixHandover};
 use self::streams::TaskStreams;
 use self::task::SharedTaskState;
+use super::container::{ContainerEntry, UnitContainer};
 use super::fault::{OrFault, StartFault};
 use super::hooks::task::TaskEpilog;
 use super::job::LaunchedJob;
@@ -87,10 +88,13 @@ pub fn run(
     monitor.limit_time(local_step.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload, &local_step.options.task_epilog);
     let mut pmix_folder = local_step.options.pmix.then(PmixFolder::name).transpose()?;
-    let streams = start(&local_step, payload, pmix_folder.as_ref(), &mut monitor.processes);
+    let (mut container, entry) =
+        UnitContainer::prepare(job, folder, &local_step.options.container)?.unzip();
+    let streams = start(&local_step, payload, pmix_folder.as_ref(), entry, &mut monitor.processes);
     let streams = streams.inspect_err(|_| {
         monitor.finish(None::<fn(&mut ProcessTree)>);
         pmix_folder.take().into_iter().for_each(|folder| folder.remove(job));
+        container.take().into_iter().for_each(|container| container.remove(job));
     })?;
     monitor.begin();
     let task = |(&rank, pid)| Task { rank, pid };
@@ -111,6 +115,7 @@ pub fn run(
         stopped_at: None,
         epilog,
         pmix_folder,
+        container,
         local_step,
         monitor,
         listener,
@@ -174,6 +179,7 @@ fn start(
     local_step: &LocalStep,
     payload: Payload,
     pmix_folder: Option<&PmixFolder>,
+    mut container: Option<ContainerEntry>,
     processes: &mut ProcessTree,
 ) -> Result<TaskStreams, StartFault> {
     let doing = "cannot connect a task's input and output";
@@ -185,7 +191,10 @@ fn start(
     if let Some(folder) = pmix_folder {
         let socket = streams.pmix_socket(local_step.ranks[0]).or_fault(StartFault::job, doing)?;
         shared.pmix = Some(PmixHandover::start(local_step, processes, folder, socket)?);
+        container.iter_mut().for_each(|container| container.mount(folder.path(), &[]));
     }
+    container.iter_mut().for_each(|it| it.shows_progress = local_step.outline.node_index == 0);
+    shared.container = container;
     for index in 0..local_step.ranks.len() {
         let ends = streams.connect(local_step, index).or_fault(StartFault::job, doing)?;
         let keep = [ends.descriptors(), shared.descriptors()].concat();
@@ -205,6 +214,7 @@ struct StepSupervisor<'a> {
     clients: StepClients,
     epilog: Option<TaskEpilog>,
     pmix_folder: Option<PmixFolder>,
+    container: Option<UnitContainer>,
     /// How each task ended, by its index on this node.
     ends: Vec<Option<TaskEnd>>,
     /// The fault of the first task that could not be set up.
@@ -227,12 +237,16 @@ impl StepSupervisor<'_> {
         while !self.monitor.must_kill() && self.fault.is_none() && !self.have_tasks_ended() {
             self.poll_once();
         }
-        let outcome = self.finish();
+        let mut outcome = self.finish();
         self.clients.send_output();
         while !self.clients.is_delivered() && self.leave_at().is_none_or(|at| Instant::now() < at) {
             self.poll_once();
         }
         self.clients.close();
+        if let Some(container) = self.container {
+            outcome.container = container.image();
+            container.remove(self.local_step.job);
+        }
         outcome
     }
 
@@ -249,6 +263,7 @@ impl StepSupervisor<'_> {
         self.job_connection.iter().for_each(|connection| connection.register(&mut wait));
         self.streams.register(&mut wait, &self.clients);
         self.clients.register(&mut wait);
+        self.container.iter().for_each(|container| container.register(&mut wait));
         let ready = wait.finish();
 
         let endings = self.monitor.handle_events();
@@ -271,8 +286,11 @@ impl StepSupervisor<'_> {
             self.handle_urgent(kind);
         }
         self.streams.pass(&ready, &mut self.clients);
+        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        // `srun` may release its job once it has heard of the last task's end.
+        let is_saving = self.container.as_ref().is_some_and(UnitContainer::is_saving);
         let now = machine::now();
-        for index in 0..self.ends.len() {
+        for index in (0..self.ends.len()).filter(|_| !is_saving) {
             if self.monitor.processes.tasks[index].status.is_some() && self.ends[index].is_none() {
                 self.report_end(index, false);
                 let task = &self.monitor.processes.tasks[index];
@@ -388,8 +406,13 @@ impl StepSupervisor<'_> {
             return;
         }
         self.streams.drain(index, &mut self.clients);
+        let unsaved = self.container.as_mut().and_then(UnitContainer::take_save_failure);
+        unsaved.iter().for_each(|text| self.announce(text));
         let processes = &mut self.monitor.processes;
-        let (exit_code, signal) = processes.tasks[index].exit();
+        let (exit_code, signal) = match processes.tasks[index].exit() {
+            (0, 0) if unsaved.is_some() => (1, 0),
+            exit => exit,
+        };
         let has_failed = (exit_code, signal) != (0, 0);
         // If the OOM killer took only a task's child, the last task to end reports that to `srun`.
         let is_last_chance = self.ends.iter().flatten().filter(|end| !end.out_of_memory).count()
@@ -429,6 +452,7 @@ impl StepSupervisor<'_> {
             }
         }));
         self.pmix_folder.take().into_iter().for_each(|folder| folder.remove(local_step.job));
+        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
         self.local_step.adapt_usage(&mut finished.usage);
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));

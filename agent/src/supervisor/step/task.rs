@@ -20,6 +20,7 @@ use super::local_step::LocalStep;
 use super::pmix::PmixHandover;
 use super::{binding, labeller, variables};
 use crate::spool::CommandSymlinks;
+use crate::supervisor::container::ContainerEntry;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::process::start::{
@@ -60,6 +61,7 @@ pub struct SharedTaskState<'a> {
     barrier: Option<(PipeReader, PipeWriter)>,
     labellers: Option<UnixStream>,
     pub pmix: Option<PmixHandover>,
+    pub container: Option<ContainerEntry>,
 }
 
 impl<'a> SharedTaskState<'a> {
@@ -82,13 +84,16 @@ impl<'a> SharedTaskState<'a> {
             barrier,
             labellers,
             pmix: None,
+            container: None,
         })
     }
 
     pub fn descriptors(&self) -> Vec<RawFd> {
         let barrier = self.barrier.iter().flat_map(|it| [it.0.as_raw_fd(), it.1.as_raw_fd()]);
         let pmix = self.pmix.iter().flat_map(PmixHandover::descriptors);
-        barrier.chain(self.labellers.iter().map(AsRawFd::as_raw_fd)).chain(pmix).collect()
+        let container = self.container.iter().flat_map(ContainerEntry::descriptors);
+        let labellers = self.labellers.iter().map(AsRawFd::as_raw_fd);
+        barrier.chain(labellers).chain(pmix).chain(container).collect()
     }
 
     fn command(&self, rank: u32) -> Option<Vec<Vec<u8>>> {
@@ -155,6 +160,9 @@ pub fn run(
     setup.enter_work_dir(local_step.work_dir(), &mut variables)?;
     shared.pmix.iter().try_for_each(|pmix| pmix.apply(index, &mut variables))?;
     hooks::task::prolog(local_step.job, &local_step.options.task_prolog, &mut variables)?;
+    if let Some(container) = &mut shared.container {
+        container.enter(setup, index, local_step.work_dir(), &mut variables)?;
+    }
 
     let rank = local_step.ranks[index];
     let words = shared

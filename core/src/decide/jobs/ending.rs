@@ -16,7 +16,7 @@ use muster_slurm::limits::NAME_BYTES;
 use muster_slurm::units::{Attempt, Time, Unit};
 
 use super::control::{held, postponed, stop_for};
-use super::{cron, expedite, final_state, shrink, step_curves};
+use super::{cron, expedite, final_state, images, shrink, step_curves};
 use crate::decide::outage::drain_for_fault;
 use crate::facts::{Job, LiveUnit};
 use crate::state::State;
@@ -33,6 +33,7 @@ pub(in crate::decide) struct EndedShare<'a> {
 pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec<Kind> {
     outcome.detail.truncate(outcome.detail.floor_char_boundary(NAME_BYTES));
     outcome.curves.take_if(|sent| !curves::is_sound(sent));
+    outcome.container = images::combined([&outcome].into_iter());
     outcome.is_lost_with_node = false;
     outcome.first_failure.iter_mut().for_each(|task| task.node = node.into());
     let is_current = state.live(unit).is_some_and(|live| live.is_on(node));
@@ -169,6 +170,7 @@ fn end_job(state: &State, whole: LiveUnit, outcomes: &[&Outcome], earlier: &[Kin
     let job = whole.job;
     let (ended_state, mut outcome) = final_state::of_job(&job.spec, whole.stop(), outcomes);
     step_curves::add(&mut outcome, whole.run, earlier);
+    images::take_from_steps(&mut outcome, &job.spec, whole.run, earlier);
     let next_run = cron::next_run(state, job).filter(|_| ended_state != JobState::Cancelled);
     let requeued_with = match requeue_hold(state.config(), job, ended_state, &outcome, outcomes) {
         // A job of a crontab may run any number of times.

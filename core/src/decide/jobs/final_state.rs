@@ -141,6 +141,7 @@ fn with_faults(own: Outcome, outcomes: &[&Outcome]) -> Outcome {
             .cloned()
             .unwrap_or_default(),
         end_ms: outcomes.iter().map(|outcome| outcome.end_ms).max().unwrap_or_default(),
+        container: super::images::combined(outcomes.iter().copied()),
         curves: curves::of_nodes(outcomes.iter().filter_map(|it| it.curves.as_deref()))
             .map(Box::new),
         ..own

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use muster_proto::v1::event::Kind;
 use muster_proto::v1::{ContainerImage, JobSpec, Outcome};
 use muster_slurm::job_options::container::image_name;
 use muster_slurm::limits::{IMAGE_DIGESTS, IMAGE_NAME_BYTES};
 use muster_slurm::syntax::image::is_digest;
 
+use crate::facts::JobRun;
+
 /// The first outcome's image, with the digests of all that have one. What nodes sent is bounded here.
-pub fn combined<'a>(
-    outcomes: impl Iterator<Item = &'a Outcome>,
-) -> Option<Box<ContainerImage>> {
+pub fn combined<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Option<Box<ContainerImage>> {
     let mut images = outcomes.filter_map(|outcome| outcome.container.as_deref()).peekable();
     let name = &images.peek().copied()?.name;
     let digests = images.flat_map(|image| &image.digests).filter(|digest| is_digest(digest));
@@ -20,13 +21,19 @@ pub fn combined<'a>(
     }))
 }
 
-/// The image of an allocation, which has no script. It is that of the steps that ran the job's image.
-pub fn of_steps<'a>(
-    spec: &JobSpec,
-    steps: impl Iterator<Item = &'a Outcome>,
-) -> Option<Box<ContainerImage>> {
-    let asked = image_name(&spec.container)?;
-    combined(steps.filter(|step| step.container.as_ref().is_some_and(|image| image.name == asked)))
+/// An allocation has no script, so its image is that of the steps that ran the image that it names.
+/// `earlier` are the events that the same decision has yielded so far.
+pub fn take_from_steps(outcome: &mut Outcome, spec: &JobSpec, run: &JobRun, earlier: &[Kind]) {
+    let Some(asked) = image_name(&spec.container).filter(|_| outcome.container.is_none()) else {
+        return;
+    };
+    let just_ended = earlier.iter().filter_map(|event| {
+        let Kind::StepEnded(ended) = event else { return None };
+        ended.outcome.as_ref()
+    });
+    let steps = run.past_steps.values().filter_map(|step| step.outcome.as_ref()).chain(just_ended);
+    let ran_it = |step: &&Outcome| step.container.as_ref().is_some_and(|image| image.name == asked);
+    outcome.container = combined(steps.filter(ran_it));
 }
 
 #[cfg(test)]

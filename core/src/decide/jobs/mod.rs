@@ -9,6 +9,7 @@ pub(super) mod ending;
 pub(super) mod expedite;
 pub(super) mod final_state;
 pub(super) mod idle_gpus;
+mod images;
 pub(super) mod leaving;
 mod ports;
 pub(super) mod remarks;

@@ -43,6 +43,7 @@ pub const TABLE: KeyTable<Config> = KeyTable {
         SUPPORTED,
         accounting::KEYS,
         super::job_container::KEYS,
+        super::containers::KEYS,
         super::job_programs::KEYS,
         super::layout::KEYS,
         super::lua::KEYS,

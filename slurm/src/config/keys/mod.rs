@@ -8,6 +8,7 @@
 mod accounting;
 pub mod cgroup;
 pub mod cluster;
+pub mod containers;
 pub mod deferred;
 pub mod gres;
 mod idle_gpus;

@@ -1,6 +1,9 @@
 //! Reads `plugstack.conf`, which names SPANK plugins. Muster loads no plugins, so the file only
-//! yields notes.
+//! yields notes, and the settings of pyxis, whose work Muster does itself.
 
+use muster_proto::v1::ContainerParameters;
+
+use super::containers;
 use crate::config::table::unbuilt::{UnbuiltRule, UnbuiltSetting, changes, warns};
 use crate::config::table::value::is_any;
 
@@ -10,12 +13,14 @@ pub const KEY: &str = "PlugStackConfig";
 
 static REQUIRED: UnbuiltRule = changes("", "jobs would run without this SPANK plugin");
 static OPTIONAL: UnbuiltRule = warns("", "jobs run without this SPANK plugin");
-static PYXIS: UnbuiltRule = warns("", "there is no --container-image");
+static PYXIS: UnbuiltRule = warns("", "Muster runs containers itself, without this setting");
 
 pub enum PlugstackLine {
     /// A glob pattern.
     Include(String),
     Plugin(UnbuiltSetting),
+    /// With the arguments that Muster lacks.
+    Pyxis(ContainerParameters, Vec<UnbuiltSetting>),
 }
 
 pub fn line(line: &[u8]) -> Result<PlugstackLine, String> {
@@ -29,9 +34,17 @@ pub fn line(line: &[u8]) -> Result<PlugstackLine, String> {
             return Err("expected required, optional or include, and then a path".into());
         }
         _ if is_any(need, &["include"]) => return Ok(PlugstackLine::Include(path.into())),
-        _ if name == "spank_pyxis.so" => &PYXIS,
+        _ if name == "spank_pyxis.so" => return pyxis(words),
         _ if is_any(need, &["optional"]) => &OPTIONAL,
         _ => &REQUIRED,
     };
     Ok(PlugstackLine::Plugin(UnbuiltSetting { key: KEY, option: name.into(), rule }))
+}
+
+fn pyxis<'a>(arguments: impl Iterator<Item = &'a str>) -> Result<PlugstackLine, String> {
+    // That is pyxis's default, which a site that has pyxis relies on.
+    let mut parameters = ContainerParameters { keeps_named: true, ..<_>::default() };
+    let unknown = containers::read(&mut parameters, arguments).map_err(|it| it.to_string())?;
+    let note = |option: &str| UnbuiltSetting { key: KEY, option: option.into(), rule: &PYXIS };
+    Ok(PlugstackLine::Pyxis(parameters, unknown.into_iter().map(note).collect()))
 }

@@ -379,6 +379,10 @@ impl<'a> ConfigReader<'a> {
     ) -> Result<(), String> {
         match plugstack::line(line)? {
             plugstack::PlugstackLine::Plugin(setting) => self.notes.add(setting, place),
+            plugstack::PlugstackLine::Pyxis(parameters, unbuilt) => {
+                self.config.containers.get_or_insert(parameters);
+                unbuilt.into_iter().for_each(|setting| self.notes.add(setting, place));
+            }
             plugstack::PlugstackLine::Include(pattern) => {
                 for path in (self.files.glob)(&lexer::beside(&place.file, pattern.as_bytes())) {
                     self.include(&path, place, depth)?;

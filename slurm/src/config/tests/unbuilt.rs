@@ -166,14 +166,20 @@ fn private_data_of_the_database_adds_to_that_of_the_cluster() {
 fn spank_plugins_are_named_wherever_they_are_included() {
     let others = [
         ("plugstack.conf", "# Plugins\ninclude d/*.conf\noptional /lib/renice.so min=-10"),
-        ("d/a.conf", "required /lib/spank_pyxis.so\nrequired private-tmp.so"),
+        (
+            "d/a.conf",
+            "required /lib/spank_pyxis.so execute_entrypoint=1 importer=/i\nrequired private-tmp.so",
+        ),
     ];
     let expected = [
         (NoteKind::Refused, "PlugStackConfig=private-tmp.so"),
-        (NoteKind::Unsupported, "PlugStackConfig=spank_pyxis.so"),
+        (NoteKind::Unsupported, "PlugStackConfig=importer=/i"),
         (NoteKind::Unsupported, "PlugStackConfig=renice.so"),
     ];
     assert_eq!(kinds(&inspected("", &others)), expected);
+    let containers = |text| inspected(text, &others).config.containers.unwrap();
+    assert!(containers("").keeps_named && containers("").runs_entrypoints);
+    assert!(!containers("ContainerParameters=data_path=/scratch").keeps_named);
     assert_eq!(kinds(&inspected("PlugStackConfig=d/a.conf", &others)), expected[..2]);
     assert_eq!(kinds(&inspected("", &[("plugstack.conf", "include d/*.conf")])), []);
 }

@@ -70,6 +70,7 @@ SelectType=select/linear SchedulerType=sched/builtin TaskPlugin=task/none Priori
 PriorityDecayHalfLife=0 AccountingStoreFlags=job_env HealthCheckNodeState=ALLOC PrologFlags=Alloc
 ReturnToService=0 JobRequeue=0 PropagateResourceLimits=NONE TopologyPlugin=topology/block";
 const POLICY: &str = "NodeName=n[1-2] Gres=gpu:1
+ContainerParameters=container_scope=global,execute_entrypoint=1,data_path=/scratch,cdi_path=/opt/cdi
 JobSubmitPlugins=lua JobSubmitGresPrefix=gres: UsePAM=1 MusterLoginNodes=n2 ScronParameters=enable,explicit_scancel
 MpiParams=ports=12000-12999,disable_slurm_hydra_bootstrap OverTimeLimit=5 ResvOverRun=UNLIMITED CompleteWait=3
 SchedulerParameters=bf_window=60,bf_max_job_test=9,bf_max_job_user=8,bf_max_job_assoc=7,bf_max_job_part=6,\\

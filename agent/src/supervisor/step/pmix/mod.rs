@@ -11,7 +11,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_proto::v1::Payload;
@@ -38,6 +38,10 @@ impl PmixFolder {
     pub fn name() -> Result<Self, StartFault> {
         let random = getrandom::u64().map_err(|error| StartFault::node(error.to_string()))?;
         Ok(Self(format!("/tmp/muster-pmix.{random:016x}").into()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     /// Removes the folder with its owner's rights. Call this once the step's processes are gone.
