@@ -17,6 +17,7 @@ mod receipts;
 mod replay;
 mod sampling;
 mod scale;
+mod starts;
 mod suspects;
 mod workload;
 
@@ -65,6 +66,11 @@ enum Command {
     },
     /// Times `sbatch` with and without a job_submit.lua
     Lua,
+    /// Times `srun true` and `sbatch --wait` under this build and under another, in turns
+    Starts {
+        /// The other build's `muster`
+        other: PathBuf,
+    },
     /// What the daemons of four nodes cost while they wait
     Idle,
     /// What sampling costs a node with 64 running jobs. Takes 80 s, and needs `cc`
@@ -101,6 +107,7 @@ fn main() -> Result<()> {
         Command::Hostile { minutes } => hostile::run(minutes),
         Command::Limits { only } => limits::run(&only),
         Command::Lua => lua::run(),
+        Command::Starts { other } => starts::run(&other),
         Command::Idle => idle::run(),
         Command::Sampling => sampling::run(),
         Command::Quality { seed } => quality::run(seed),

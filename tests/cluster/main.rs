@@ -18,6 +18,7 @@ fn main() -> std::process::ExitCode {
         site::configuration::TESTS,
         site::dry_run::TESTS,
         jobs::components::TESTS,
+        jobs::containers::TESTS,
         jobs::enforcement::TESTS,
         site::failover::TESTS,
         site::filter::TESTS,

@@ -3,6 +3,7 @@
 pub mod arrays;
 pub mod batch;
 pub mod components;
+pub mod containers;
 pub mod enforcement;
 pub mod gpu_use;
 pub mod gpus;

@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
 "#;
 const SRUN: &str = "UCX_TLS=self,sm exec srun --mpi=pmi2";
 /// The nodes are one machine, so they must not take each other's shared memory for their own.
-const SRUN_PMIX: &str = "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo \
+pub const SRUN_PMIX: &str = "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo \
                          exec srun --mpi=pmix";
 /// As `PROGRAM`.
 const PYTHON_PROGRAM: &str = r#"
@@ -64,7 +64,7 @@ os.write(1, f"{world.rank} of {world.size}: {world.allreduce(world.rank)}\n".enc
 "#;
 
 /// What the ranks of one world print.
-fn sums(size: u64) -> String {
+pub fn sums(size: u64) -> String {
     let sum: u64 = (0..size).sum();
     Vec::from_iter((0..size).map(|rank| format!("{rank} of {size}: {sum}"))).join("\n")
 }

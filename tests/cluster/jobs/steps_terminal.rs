@@ -24,16 +24,16 @@ crate::tests! {
 const SHELL: &str = "bash --norc";
 
 /// A command on a pseudo-terminal of its own, which the test types into and reads from.
-struct Terminal {
-    master: PtyMaster,
+pub struct Terminal {
+    pub master: PtyMaster,
     /// Kept open so that the terminal's modes can be read after the command has exited.
     slave: File,
-    child: Child,
+    pub child: Child,
     unread: String,
 }
 
 impl Terminal {
-    fn run(cluster: &Cluster, command: &str) -> Self {
+    pub fn run(cluster: &Cluster, command: &str) -> Self {
         let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
         let master = posix_openpt(flags).unwrap();
         unlockpt(&master).unwrap();
@@ -49,13 +49,13 @@ impl Terminal {
         terminal
     }
 
-    fn press(&mut self, keys: &str) {
+    pub fn press(&mut self, keys: &str) {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
     /// Reads up to and including `text`.
     #[track_caller]
-    fn expect(&mut self, text: &str) {
+    pub fn expect(&mut self, text: &str) {
         wait_for(text, || {
             let mut bytes = Vec::new();
             self.master.read_to_end(&mut bytes).ok();
@@ -66,7 +66,7 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn ask(&mut self, line: &str, answer: &str) {
+    pub fn ask(&mut self, line: &str, answer: &str) {
         self.press(&format!("{line}\r"));
         self.expect(answer);
         self.expect("ready> ");

@@ -46,8 +46,8 @@ fn mpi_runs_in_containers_through_a_failover_and_a_restart_of_an_agent() {
     let (registry, digest) = site.serve_image();
     let cluster = &site.cluster;
     let image = format!("{registry}#app:1");
-    let mut srun =
-        site.spawn(&format!("{SRUN_PMIX} -N2 -n3 --container-image=ann@{image} {HERE} sum >out 2>err"));
+    let mut srun = site
+        .spawn(&format!("{SRUN_PMIX} -N2 -n3 --container-image=ann@{image} {HERE} sum >out 2>err"));
     for (ready, file) in [(3, "start"), (6, "finish")] {
         await_ready(cluster, ready);
         cluster.kill(&cluster.leader());
@@ -59,13 +59,13 @@ fn mpi_runs_in_containers_through_a_failover_and_a_restart_of_an_agent() {
     assert_eq!(cluster.read("err").matches(&format!("container: pulling {image}")).count(), 1);
 
     let row = format!("COMPLETED|{image}|{digest}");
-    wait_for(format!("{row}\n{row}"), || cluster.sh("sacct -anP -o State,Container,ContainerDigest"));
+    wait_for(format!("{row}\n{row}"), || {
+        cluster.sh("sacct -anP -o State,Container,ContainerDigest")
+    });
     assert!(cluster.sh("muster log --json").contains(&digest));
     assert_eq!(cluster.run(&format!("grep -rl {PASSWORD} \"$MUSTER_DIR\"")).out, "");
 
-    let as_root = format!(
-        "{SRUN_PMIX} -N2 --container-remap-root {IMAGE} {HERE} sum"
-    );
+    let as_root = format!("{SRUN_PMIX} -N2 --container-remap-root {IMAGE} {HERE} sum");
     assert_eq!(site.sh(&format!("({as_root}) | sort")), sums(2));
     site.assert_clean();
 }
@@ -179,7 +179,8 @@ fn a_failed_or_cancelled_pull_costs_only_its_job() {
     let (proxy, stalls) = stalling_proxy(registry);
     site.log_in(&proxy);
     let image = format!("--container-image={proxy}#app:1");
-    let submissions = [format!("{image} --wrap ls"), format!("--wrap 'srun {image} --container-name=c ls'")];
+    let submissions =
+        [format!("{image} --wrap ls"), format!("--wrap 'srun {image} --container-name=c ls'")];
     for submission in submissions {
         let job = site.sh(&format!("sbatch --parsable -o out {submission}"));
         stalls.recv_timeout(Duration::from_secs(60)).unwrap();
@@ -202,7 +203,10 @@ fn a_containers_paths_give_no_access_that_the_user_lacks() {
     site.refuses(&format!("{root} --container-mounts=./closed:/in touch /in/new"), denied);
     site.refuses(&format!("{root} --container-mounts=./hidden/open:/in cat /in/file"), denied);
     site.refuses("srun --container-image=./closed/image.sqsh ls", denied);
-    site.refuses(&format!("{root} --container-save=closed/file ls"), "was not saved to closed/file");
+    site.refuses(
+        &format!("{root} --container-save=closed/file ls"),
+        "was not saved to closed/file",
+    );
     site.sh(&format!("ln -s closed/file link; {root} --container-save=link ls"));
     assert_eq!(site.cluster.sh("ls -A closed; cat closed/file"), "file\nimage.sqsh\nsecret");
     site.assert_clean();
@@ -211,7 +215,8 @@ fn a_containers_paths_give_no_access_that_the_user_lacks() {
 fn a_container_has_a_terminal_and_signals_and_is_removed_after_a_crash() {
     let site = ContainerSite::start();
     let cluster = &site.cluster;
-    let as_user = format!("env HOME=\"$PWD/home\" setpriv --reuid {USER} --regid {USER} --clear-groups");
+    let as_user =
+        format!("env HOME=\"$PWD/home\" setpriv --reuid {USER} --regid {USER} --clear-groups");
     let mut first = Terminal::run(cluster, &format!("{as_user} srun {IMAGE} --pty bash --norc"));
     first.ask("kept=$(cat /etc/marker); tty", "/dev/pts/");
     first.press("sh -c 'echo sleep$0; exec sleep 300' ing\r");

@@ -60,7 +60,8 @@ impl ContainerSite {
     /// `parameters` are more of `ContainerParameters`, and `variables` are the daemons'.
     pub fn started(self, parameters: &str, variables: &str) -> Self {
         let [data, cdi] = ["data", "cdi"].map(|it| self.cluster.path(it).display().to_string());
-        let conf = format!("{NODES}\nContainerParameters=data_path={data},cdi_path={cdi},{parameters}");
+        let conf =
+            format!("{NODES}\nContainerParameters=data_path={data},cdi_path={cdi},{parameters}");
         fs::write(self.cluster.path("slurm.conf"), conf).unwrap();
         self.cluster.sh(&format!("{variables} '{MUSTER}' up --conf slurm.conf"));
         self
@@ -137,11 +138,9 @@ impl ContainerSite {
     #[track_caller]
     pub fn assert_clean(&self) {
         wait_for("", || self.cluster.sh("squeue -h"));
-        let left = self.cluster.sh(
-            "find data -mindepth 1 -maxdepth 2
+        let left = self.cluster.sh("find data -mindepth 1 -maxdepth 2
              find . -name '*pyxis_*' -prune -print -o -path './home/.cache/*' -type f -print |
-                 grep -Ev '/[0-9a-f]{64}$' || true",
-        );
+                 grep -Ev '/[0-9a-f]{64}$' || true");
         assert_eq!(left, "");
         assert_eq!(self.cluster.sh("sinfo -h -o %T"), "idle");
     }
