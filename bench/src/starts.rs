@@ -35,8 +35,10 @@ impl<'a> ClusterOf<'a> {
         let root = self.folder.path().join("site");
         let mut command = Command::new(self.binary);
         command.args(line.split(' ')).current_dir(self.folder.path());
-        let ran =
-            command.env("SLURM_CONF", root.join("slurm.conf")).env("MUSTER_DIR", root).output()?;
+        let ran = command
+            .env("SLURM_CONF", root.join("etc/slurm.conf"))
+            .env("MUSTER_DIR", root)
+            .output()?;
         ensure!(ran.status.success(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
         Ok(())
     }

@@ -8,7 +8,6 @@ use muster_proto::v1::{ContainerMount, ContainerOptions, JobSpec};
 use prost::Message;
 
 use super::display;
-use super::parse::put;
 use super::row::{OptionRow, flag, value};
 use super::value::{CommandEnvironment, OptionError, OptionInput};
 use crate::limits::{CONTAINER_NAME_BYTES, CONTAINER_OPTION_BYTES};
@@ -200,7 +199,8 @@ pub fn settle(
         }
         return Ok(());
     }
-    put(&mut spec.container, Ok(Some(container.into())))
+    spec.container = Some(container.into());
+    Ok(())
 }
 
 /// The variables that give these options to a later `srun`.

@@ -110,9 +110,11 @@ pub struct OwnFolder(pub PathBuf);
 
 impl OwnFolder {
     pub fn make(self) -> Result<Self, String> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        let failed = |error| format!("cannot make {}: {error}", self.0.display());
-        made.and_then(|()| self.check()).map_err(failed)?;
+        let made = match DirBuilder::new().mode(0o700).create(&self.0) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => self.check(),
+            made => made,
+        };
+        made.map_err(|error| format!("cannot make {}: {error}", self.0.display()))?;
         Ok(self)
     }
 

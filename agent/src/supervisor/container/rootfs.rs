@@ -72,7 +72,7 @@ impl Rootfs<'_> {
     pub fn variables(&self) -> BTreeMap<String, String> {
         let entry = |line: &str| {
             let (name, value) = line.trim_start().split_once('=')?;
-            let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+            let unquoted = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote);
             let value = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value);
             let is_name = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
             (is_name && !name.is_empty()).then(|| (name.into(), value.into()))
@@ -115,7 +115,7 @@ impl Rootfs<'_> {
         for (file, number, entry) in entries {
             let known = String::from_utf8_lossy(&self.read(file).unwrap_or_default()).into_owned();
             let number = number.to_string();
-            if !known.lines().any(|line| line.split(':').nth(2) == Some(&number)) {
+            if !known.lines().any(|line| line.split(':').nth(2) == Some(number.as_str())) {
                 let lines = String::from_iter(known.lines().flat_map(|line| [line, "\n"]));
                 self.replace(file, (lines + &entry).as_bytes())?;
             }

@@ -4,7 +4,8 @@
 //! and defaults as one of enroot's.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::symlink;
+use std::fs::DirBuilder;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -57,7 +58,8 @@ impl Runc {
     fn new_layout(&self, work: &Workplace) -> Result<PathBuf, String> {
         let base = work.tools.variable("XDG_CACHE_HOME").filter(|path| path.is_absolute());
         let cache = base.map_or_else(|| self.home.join(".cache"), PathBuf::from).join("muster");
-        OwnFolder(cache.join("blobs")).make()?;
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(cache.join("blobs"));
+        made.map_err(|error| format!("cannot make {}: {error}", cache.display()))?;
         let layout = OwnFolder(work.folder.adopt("layout", cache.join(&work.unique))?).make()?.0;
         symlink("../blobs", layout.join("blobs"))
             .map_err(|error| format!("cannot write to {}: {error}", layout.display()))?;
@@ -86,8 +88,10 @@ impl Runc {
         let Workplace { options, tools, job, .. } = work;
         let user = if options.remaps_root() { "root" } else { &job.owner.name };
         let home = self.home_inside(work).to_string_lossy();
-        let defaults = [("PATH", DEFAULT_PATH), ("HOME", &home), ("USER", user), ("LOGNAME", user)];
-        let mut variables = BTreeMap::from(defaults.map(|(name, it)| (name.into(), it.into())));
+        let defaults =
+            [("PATH", DEFAULT_PATH), ("HOME", &*home), ("USER", user), ("LOGNAME", user)];
+        let mut variables =
+            BTreeMap::<String, String>::from(defaults.map(|(name, it)| (name.into(), it.into())));
         variables.extend(Rootfs(rootfs).variables());
         variables.extend(options.mounts_home().then(|| ("HOME".into(), home.to_string())));
         let of_job = |name: &String| Some((name.clone(), tools.variable(name)?.to_str()?.into()));

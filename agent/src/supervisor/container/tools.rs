@@ -35,7 +35,6 @@ const LINE_BYTES: u64 = 4096;
 const OUTPUT_BYTES: u64 = 8 << 20;
 /// After this long a silence, a user who waits is told that the work goes on.
 const SILENCE: Duration = Duration::from_secs(30);
-pub const INTERRUPTED: &str = "it was interrupted";
 
 pub struct Tools {
     /// The job's, with the agent's `PATH`.
@@ -170,7 +169,7 @@ pub fn check_interrupted() -> Result<(), String> {
         libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1
     };
     let ending = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
-    if ending.iter().any(is_pending) { Err(INTERRUPTED.into()) } else { Ok(()) }
+    if ending.iter().any(is_pending) { Err("it was interrupted".into()) } else { Ok(()) }
 }
 
 pub fn memory_file() -> Result<File, String> {

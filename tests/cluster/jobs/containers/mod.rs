@@ -62,7 +62,7 @@ fn mpi_runs_in_containers_through_a_failover_and_a_restart_of_an_agent() {
     wait_for(format!("{row}\n{row}"), || {
         cluster.sh("sacct -anP -o State,Container,ContainerDigest")
     });
-    assert!(cluster.sh("muster log --json").contains(&digest));
+    assert!(cluster.sh("muster log show --json").contains(&digest));
     assert_eq!(cluster.run(&format!("grep -rl {PASSWORD} \"$MUSTER_DIR\"")).out, "");
 
     let as_root = format!("{SRUN_PMIX} -N2 --container-remap-root {IMAGE} {HERE} sum");
