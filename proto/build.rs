@@ -14,8 +14,8 @@ const BOXED: [&str; 13] = [
     ".muster.v1.Outcome.container",
     ".muster.v1.Outcome.curves",
     ".muster.v1.Outcome.first_failure",
-    ".muster.v1.TaskOptions.srun_files",
     ".muster.v1.TaskOptions.container",
+    ".muster.v1.TaskOptions.srun_files",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -303,7 +303,9 @@ impl AttemptSupervisor<'_> {
         let limit =
             MemoryLimit::of_job(&job.site, job.share.memory_mib).map_or(0, MemoryLimit::ram_mib);
         let memory = (oom_kills > 0).then(|| notice::out_of_memory(job, oom_kills, limit));
-        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        self.container
+            .iter_mut()
+            .for_each(|container| container.follow(&mut self.monitor.processes));
         let unsaved = self.container.as_mut().and_then(UnitContainer::take_save_failure);
         let is_unsaved = unsaved.is_some();
         if self.write_notice() {
@@ -350,7 +352,9 @@ impl AttemptSupervisor<'_> {
         wait.finish();
         let was_frozen = self.monitor.is_frozen();
         let endings = self.monitor.handle_events();
-        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        self.container
+            .iter_mut()
+            .for_each(|container| container.follow(&mut self.monitor.processes));
         for ending in endings {
             self.end(ending);
         }

@@ -22,6 +22,7 @@ mod setup;
 mod tools;
 
 use std::io::{ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use muster_proto::v1::{ContainerImage, ContainerOptions};
@@ -83,16 +84,23 @@ impl UnitContainer {
         self.socket.iter().filter(|_| self.have_tasks_ended).for_each(|it| wait.readable(it));
     }
 
-    /// Once all tasks have ended, tells the saver to begin, and reads the reports.
-    pub fn follow(&mut self, processes: &ProcessTree) {
+    /// Once all tasks have ended, tells the saver to begin, and reads the reports. Nothing is saved if
+    /// a task never ran its program, so that a mistyped command replaces no file.
+    pub fn follow(&mut self, processes: &mut ProcessTree) {
         if processes.tasks.iter().any(|task| task.status.is_none()) {
             return;
         }
         let is_first = !std::mem::replace(&mut self.have_tasks_ended, true);
+        let mut tasks = processes.tasks.iter_mut();
+        let have_all_run = tasks.all(|task| task.progress().is_some_and(|it| it.detail.is_empty()));
         self.socket.take_if(|socket| {
             if is_first {
                 // This fails if there is no saver.
-                let _ = socket.write_all(&[1]);
+                let _ = if have_all_run {
+                    socket.write_all(&[1])
+                } else {
+                    socket.shutdown(Shutdown::Write)
+                };
             }
             let room = REPORT_BYTES - self.received.len() as u64;
             let read = (&*socket).take(room).read_to_end(&mut self.received);

@@ -286,7 +286,9 @@ impl StepSupervisor<'_> {
             self.handle_urgent(kind);
         }
         self.streams.pass(&ready, &mut self.clients);
-        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        self.container
+            .iter_mut()
+            .for_each(|container| container.follow(&mut self.monitor.processes));
         // `srun` may release its job once it has heard of the last task's end.
         let is_saving = self.container.as_ref().is_some_and(UnitContainer::is_saving);
         let now = machine::now();
@@ -452,7 +454,9 @@ impl StepSupervisor<'_> {
             }
         }));
         self.pmix_folder.take().into_iter().for_each(|folder| folder.remove(local_step.job));
-        self.container.iter_mut().for_each(|container| container.follow(&self.monitor.processes));
+        self.container
+            .iter_mut()
+            .for_each(|container| container.follow(&mut self.monitor.processes));
         self.local_step.adapt_usage(&mut finished.usage);
         self.finished_at = Some(Instant::now());
         (0..self.ends.len()).for_each(|index| self.streams.drain(index, &mut self.clients));

@@ -154,6 +154,7 @@ fn a_container_can_be_saved_or_kept_for_later_jobs() {
     let change = "--container-writable sh -c 'echo changed >/etc/marker'";
     let read = |options: &str| site.sh(&format!("srun -w n1 {options} cat /etc/marker"));
     site.sh(&format!("srun -N2 {IMAGE} --container-save=by-step {change}"));
+    site.refuses(&format!("srun {IMAGE} --container-save=by-step typo"), "was not saved");
     assert_eq!(read("--container-image=./by-step"), "changed");
     site.sh(&format!(
         "sbatch -W {IMAGE} --container-save=by-script --container-writable --wrap 'echo script >/etc/marker'"

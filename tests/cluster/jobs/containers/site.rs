@@ -34,7 +34,7 @@ pub fn has_containers() -> bool {
 
 pub struct ContainerSite {
     pub cluster: Cluster,
-    registry: Option<BackgroundProcess>,
+    _registry: Option<BackgroundProcess>,
 }
 
 impl ContainerSite {
@@ -54,7 +54,7 @@ impl ContainerSite {
              ln -s /dev/full gpu0; ln -s /dev/random gpu1; echo \"Name=gpu File=$PWD/gpu[0-1]\" >gres.conf",
             source("tests/cluster/jobs/containers/build-image")
         ));
-        Self { cluster, registry: None }
+        Self { cluster, _registry: None }
     }
 
     /// `parameters` are more of `ContainerParameters`, and `variables` are the daemons'.
@@ -80,7 +80,7 @@ impl ContainerSite {
         );
         fs::write(at("registry.yml"), config).unwrap();
         fs::write(at("htpasswd"), HASHED).unwrap();
-        self.registry = Some(self.cluster.daemon("docker-registry serve registry.yml"));
+        self._registry = Some(self.cluster.daemon("docker-registry serve registry.yml"));
         wait_for(true, || TcpStream::connect(&address).is_ok());
         let digest = self.cluster.sh(&format!(
             "tar -C root -cf layer.tar .; umoci init --layout oci; umoci new --image oci:app
@@ -160,7 +160,7 @@ pub fn stalling_proxy(registry: String) -> (String, Receiver<()>) {
             let (mut back, stalled) = (client.try_clone().unwrap(), stalled.clone());
             thread::spawn(move || io::copy(&mut client, &mut server));
             thread::spawn(move || match io::copy(&mut answers, &mut back) {
-                Ok(PASSED_BYTES) => drop(stalled.send(())),
+                Ok(PASSED_BYTES) => stalled.send(()).unwrap_or_default(),
                 _ => drop(back.shutdown(std::net::Shutdown::Both)),
             });
         }
