@@ -57,6 +57,11 @@ pub fn cause(xid: u32) -> XidCause {
     find(xid).map_or(Unclear, |row| row.1)
 }
 
+/// Whether the Xid points at the GPU or its driver, and not at a program.
+pub fn is_a_fault(xid: u32) -> bool {
+    matches!(cause(xid), Hardware | Driver)
+}
+
 /// Such as `Xid 74, an NVLink error, which points at the hardware`.
 pub fn explain(xid: u32) -> String {
     let Some((_, cause, meaning)) = find(xid) else {

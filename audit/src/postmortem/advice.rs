@@ -7,7 +7,7 @@ use muster_proto::v1::{GpuError, JobSpec, JobView, Memory, job_spec};
 use muster_slurm::shrink::lost_host;
 use muster_slurm::syntax::{duration, signal, size};
 use muster_slurm::units::Mib;
-use muster_slurm::xid::{self, XidCause};
+use muster_slurm::xid;
 
 use super::failure::{FailedStep, Failure};
 
@@ -33,8 +33,7 @@ pub fn advice(
     };
     let spec = step.map_or(job, |step| step.job).spec.as_ref()?;
     let again = |options: &str| again(job, options);
-    let is_broken =
-        |error: &&GpuError| matches!(xid::cause(error.xid), XidCause::Hardware | XidCause::Driver);
+    let is_broken = |error: &&GpuError| xid::is_a_fault(error.xid);
     Some(match failure {
         Failure::Stopped(Cause::Cancelled | Cause::Requeued) => return None,
         Failure::Exit(_)

@@ -15,7 +15,7 @@ use muster_proto::v1::{
 use muster_slurm::shrink::lost_shares;
 use muster_slurm::syntax::hostlist;
 use muster_slurm::units::{Attempt, JobId, Time};
-use muster_slurm::xid::{self, XidCause};
+use muster_slurm::xid::is_a_fault;
 
 use super::figures::figures;
 use super::sample::{Failure, Place, Run, RunClass, Sample};
@@ -245,10 +245,6 @@ fn lost_nodes<'a>(end: &'a JobEnd, run: &'a JobRun) -> BTreeMap<&'a str, Time> {
         .iter()
         .flat_map(|loss| lost_shares(loss).map(|share| (share.node.as_str(), Time(loss.at_ms))));
     named.into_iter().chain(parts).chain(outlived).collect()
-}
-
-fn is_a_fault(xid: u32) -> bool {
-    matches!(xid::cause(xid), XidCause::Hardware | XidCause::Driver)
 }
 
 /// The hasher's keys are fixed, so a name always has the same number.

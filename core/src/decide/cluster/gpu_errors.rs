@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_proto::v1::GpuError;
 use muster_proto::v1::event::Kind;
 use muster_slurm::units::Attempt;
-use muster_slurm::xid::{self, XidCause};
+use muster_slurm::xid;
 
 use crate::facts::RecentGpuErrors;
 use crate::state::State;
@@ -18,10 +18,7 @@ const UUID_BYTES: usize = 96;
 /// that may tell of a failing GPU.
 pub fn gpu_error(state: &State, node: &str, mut error: GpuError) -> Vec<Kind> {
     error.uuid.truncate(error.uuid.floor_char_boundary(UUID_BYTES));
-    let most = match xid::cause(error.xid) {
-        XidCause::Application | XidCause::Unclear => RecentGpuErrors::KEPT / 2,
-        XidCause::Hardware | XidCause::Driver => RecentGpuErrors::KEPT,
-    };
+    let most = RecentGpuErrors::KEPT / if xid::is_a_fault(error.xid) { 1 } else { 2 };
     let recent = state.node(node).map(|known| &known.gpu_errors);
     let is_left_out = |recent: &RecentGpuErrors| {
         recent.has(&error) || recent.logged_after(state.now() - PERIOD) >= most

@@ -12,7 +12,7 @@ use muster_slurm::refusal::{Code, refuse_with};
 use muster_slurm::tres::{BILLION, MILLION, Tres};
 use muster_slurm::units::{Attempt, Minutes, Time};
 
-use super::final_state::is_shutdown;
+use super::final_state::has_lost_its_node;
 use crate::decide::Decision;
 use crate::decide::cluster::import::{half_life, mean_remainder};
 use crate::decide::select::CommandContext;
@@ -65,14 +65,13 @@ fn is_lost(job: &Job) -> bool {
     lost_node(job).is_some() || stop.is_some_and(follows_lost_component)
 }
 
-/// The node that ended the attempt as it went down, rebooted or was shut down. A failed Prolog or
-/// launch, or a supervisor that died on a sound node, may be the job's own doing.
+/// The node whose loss ended the attempt.
 pub(super) fn lost_node(job: &Job) -> Option<&str> {
     let (end, run) = (job.end().filter(|end| end.state == JobState::NodeFail)?, job.run()?);
     let parts = run.nodes().filter_map(|node| Some((node, run.progress.ended.get(node)?)));
     // The attempt's own outcome is that of its first node.
     let mut outcomes = parts.chain(run.nodes().zip(&end.outcome));
-    outcomes.find(|(_, it)| it.is_lost_with_node || is_shutdown(it)).map(|(node, _)| node)
+    outcomes.find(|(_, it)| has_lost_its_node(it)).map(|(node, _)| node)
 }
 
 /// `None` unless the attempt has run and ended.

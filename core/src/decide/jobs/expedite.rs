@@ -11,7 +11,7 @@ use muster_proto::v1::{ExpediteLapsed, Hold, JobExpedited, JobState, Outcome, Pr
 use muster_slurm::cost::{Work, charge};
 use muster_slurm::units::Attempt;
 
-use super::final_state::{is_node_failure, is_shutdown};
+use super::final_state::{has_lost_its_node, is_node_failure};
 use crate::facts::{Job, LiveUnit};
 use crate::index::{JobDemand, Partition, candidates, fits_idle, obstacle};
 use crate::policy::preemption;
@@ -41,8 +41,7 @@ pub(super) fn next_attempt(
 ) -> Option<Kind> {
     let job = whole.job;
     let parameters = state.config().scheduler.unwrap_or_default();
-    // A failed Prolog or launch, or a supervisor that died on a sound node, may be the job's own doing.
-    let has_lost_a_node = outcomes.iter().any(|it| it.is_lost_with_node || is_shutdown(it));
+    let has_lost_a_node = outcomes.iter().copied().any(has_lost_its_node);
     let is_due = ended_state == JobState::NodeFail && has_lost_a_node
         || failed_on_bad_node(job, ended_state, outcome)
         || job.component_ids().any(|other| state.expedited().get(other).is_some());

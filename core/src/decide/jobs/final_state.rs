@@ -107,7 +107,13 @@ fn is_ended_by_shutdown(spec: &JobSpec, own: &Outcome, part: &Outcome) -> bool {
     came_first && is_shutdown(part)
 }
 
-pub(super) fn is_shutdown(part: &Outcome) -> bool {
+/// Whether the part's node went down, rebooted or was shut down. A failed Prolog or launch, or a
+/// supervisor that died on a sound node, may be the job's own doing.
+pub(super) fn has_lost_its_node(part: &Outcome) -> bool {
+    part.is_lost_with_node || is_shutdown(part)
+}
+
+fn is_shutdown(part: &Outcome) -> bool {
     part.kind() == Ending::Lost && part.signal == SIGTERM
 }
 

@@ -237,7 +237,7 @@ impl Pmix {
     }
 
     /// Lets a task of this process's user connect. Returns its variables, each ended by a NUL byte.
-    pub fn register_task(&self, task: &Process, is_root: bool) -> Result<Vec<u8>, String> {
+    pub fn register_task(&self, task: &Process) -> Result<Vec<u8>, String> {
         let mut variables: *const *const c_char = null();
         // SAFETY: the signatures are those of `pmix_server.h`, and the list ends in a null pointer.
         unsafe {
@@ -253,8 +253,8 @@ impl Pmix {
                     *mut c_void,
                 ) -> Status,
                 task,
-                if is_root { 0 } else { libc::geteuid() },
-                if is_root { 0 } else { libc::getegid() },
+                libc::geteuid(),
+                libc::getegid(),
                 null_mut(),
                 None,
                 null_mut()

@@ -65,12 +65,7 @@ pub fn start(
     ];
     pmix.start_server(&CALLBACKS, pmix.infos(settings)?)?;
     register(pmix, &world, ranks, folder)?;
-    // The server admits a task only under the ids that the task sees as its own.
-    let is_root = local_step.options.container.as_ref().is_some_and(|it| it.remaps_root());
-    ranks
-        .iter()
-        .map(|rank| pmix.register_task(&Process::new(&world.namespace, *rank), is_root))
-        .collect()
+    ranks.iter().map(|rank| pmix.register_task(&Process::new(&world.namespace, *rank))).collect()
 }
 
 fn register(
