@@ -82,7 +82,8 @@ pub async fn drop_other_scripts(
         return;
     }
     let mut same = BTreeSet::new();
-    let may_read = [0, job.owner.uid].contains(&current_uid());
+    // Each script that an administrator reads would be an entry in the audit trail.
+    let may_read = job.owner.uid == current_uid();
     if may_read && let Some(own) = script(connection, job.view.id).await {
         for id in BTreeSet::from_iter(runs.jobs.iter().map(|run| run.id)) {
             if script(connection, id).await.as_ref() == Some(&own) {
