@@ -456,7 +456,7 @@ impl ClusterChecker {
         Ok(())
     }
 
-    /// A step that ran everywhere has the highest exit code of all its nodes.
+    /// A step that ran everywhere has the highest exit code of all its nodes, and the digests of all.
     fn check_step(&self, ended: &StepEnded) -> RuleResult {
         let unit = ended.unit.unwrap_or_default();
         let Some(logged) = ended.outcome.as_ref().filter(|outcome| outcome.kind() == Ending::Ran)
@@ -465,11 +465,12 @@ impl ClusterChecker {
         };
         let step = &self.audit.jobs[&unit.job].attempts[unit.attempt as usize].steps
             [&unit.step.unwrap_or_default()];
-        let real = step
-            .shares
-            .iter()
-            .map(|share| Some(self.runs.get(&key(unit, &share.node))?.outcome.as_ref()?.exit_code));
-        let highest = real.collect::<Option<Vec<_>>>().and_then(|codes| codes.into_iter().max());
+        let real =
+            step.shares.iter().map(|it| self.runs.get(&key(unit, &it.node))?.outcome.as_ref());
+        let real = real.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let pulled = BTreeSet::from_iter(real.iter().copied().flat_map(digests));
+        require!(TrueExit, digests(logged).eq(pulled), "{unit:?} ran other images than {logged:?}");
+        let highest = real.iter().map(|outcome| outcome.exit_code).max();
         require!(
             TrueExit,
             highest == Some(logged.exit_code),
@@ -535,8 +536,12 @@ fn is_for_power(outage: &Outage) -> bool {
     outage.reason.contains("reboot issued") || outage.reason == "ResumeTimeout reached"
 }
 
-fn status(outcome: &Outcome) -> (Ending, u32, u32) {
-    (outcome.kind(), outcome.exit_code, outcome.signal)
+fn status(outcome: &Outcome) -> (Ending, u32, u32, BTreeSet<&String>) {
+    (outcome.kind(), outcome.exit_code, outcome.signal, digests(outcome).collect())
+}
+
+fn digests(outcome: &Outcome) -> impl Iterator<Item = &String> {
+    outcome.container.iter().flat_map(|image| &image.digests)
 }
 
 impl UnitRun {

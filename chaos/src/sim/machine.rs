@@ -9,7 +9,7 @@ use muster_agent::node::RecoveredSpool;
 use muster_agent::node::lease::Lease;
 use muster_proto::v1::outcome::Kind;
 use muster_proto::v1::stop::Cause;
-use muster_proto::v1::{JobSpec, Launch, Outcome, Signal, Terms, job_spec};
+use muster_proto::v1::{ContainerImage, JobSpec, Launch, Outcome, Signal, Terms, job_spec};
 use muster_raft::SimulatedProcess;
 use muster_slurm::shape::may_move;
 use muster_slurm::units::{Time, Unit};
@@ -196,7 +196,8 @@ impl Sim {
         let mut is_suspended = false;
         let unit = Unit::from(launch.unit.unwrap_or_default());
 
-        let mut outcome = Outcome { kind: Kind::Ran.into(), ..Outcome::default() };
+        let container = pulled_image(node, launch);
+        let mut outcome = Outcome { kind: Kind::Ran.into(), container, ..Outcome::default() };
         outcome.signal = loop {
             let began = Instant::now();
             let left = runs.min(limit).saturating_sub(ran);
@@ -298,4 +299,14 @@ impl Sim {
         machine.boots += 1;
         machine.term = 0;
     }
+}
+
+/// Each node gets another image under the same tag.
+fn pulled_image(node: usize, launch: &Launch) -> Option<Box<ContainerImage>> {
+    let asked = match &launch.step {
+        Some(step) => &step.spec.as_ref()?.tasks.as_ref()?.container,
+        None => &launch.payload.as_ref().and(launch.spec.as_ref())?.container,
+    };
+    let (name, digests) = (asked.as_ref()?.image.clone(), vec![format!("sha256:{node:064x}")]);
+    Some(Box::new(ContainerImage { name, digests }))
 }

@@ -2,8 +2,8 @@
 
 use muster_proto::v1::job_spec::Kind;
 use muster_proto::v1::{
-    Counted, Environment, GpuRequest, Invocation, JobSpec, MailType, Memory, Payload, Release,
-    Resources, StartStep, StepResources, StepSpec, Submit,
+    ContainerOptions, Counted, Environment, GpuRequest, Invocation, JobSpec, MailType, Memory,
+    Payload, Release, Resources, StartStep, StepResources, StepSpec, Submit, TaskOptions,
 };
 
 use super::WorkloadInputs;
@@ -86,6 +86,7 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     });
     spec.nice = pick(&mut draw.rng, &[0, 0, 0, 0, 100]);
     spec.name = pick(&mut draw.rng, &["a", "b", "c"]).into();
+    spec.container = (spec.name == "c").then(container);
     let mail = [MailType::Begin, MailType::End, MailType::Requeue].map(i32::from);
     spec.mail_types = if draw.one_in(8) { mail.into() } else { Vec::new() };
     spec.mail_user = if spec.mail_types.is_empty() { "" } else { MAIL_USER }.into();
@@ -99,6 +100,10 @@ pub fn submit(draw: &mut WorkloadInputs) -> Submit {
     spec.deadline_ms = draw.one_in(20).then(|| draw.now_ms + limit_ms + draw.rng.i64(0..4000));
     spec.reservation = draw.reservation().filter(|_| draw.one_in(3)).unwrap_or_default();
     job
+}
+
+fn container() -> Box<ContainerOptions> {
+    Box::new(ContainerOptions { image: "app:1".into(), ..ContainerOptions::default() })
 }
 
 fn counted(draw: &mut WorkloadInputs, name: &str) -> Vec<Counted> {
@@ -136,7 +141,8 @@ pub fn start_step(draw: &mut WorkloadInputs) -> StartStep {
         ..StepResources::default()
     };
     let no_kill = draw.one_in(4);
-    let spec = Some(StepSpec { resources: Some(resources), no_kill, ..StepSpec::default() });
+    let tasks = Some(TaskOptions { container: resources.exact.then(container), ..<_>::default() });
+    let spec = Some(StepSpec { resources: Some(resources), tasks, no_kill, ..StepSpec::default() });
     let payload = job(script(draw), Resources::default()).payload;
     StartStep { job: draw.own_job(|_| true), spec, payload, ..StartStep::default() }
 }
