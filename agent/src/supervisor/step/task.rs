@@ -163,6 +163,7 @@ pub fn run(
     if let Some(container) = &mut shared.container {
         container.enter(setup, index, local_step.work_dir(), &mut variables)?;
     }
+    shared.pmix.iter().try_for_each(PmixHandover::await_admission)?;
 
     let rank = local_step.ranks[index];
     let words = shared

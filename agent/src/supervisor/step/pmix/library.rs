@@ -236,12 +236,11 @@ impl Pmix {
         check("register the step", status)
     }
 
-    /// Lets a task of this process's user connect. Returns its variables, each ended by a NUL byte.
-    pub fn register_task(&self, task: &Process) -> Result<Vec<u8>, String> {
-        let mut variables: *const *const c_char = null();
-        // SAFETY: the signatures are those of `pmix_server.h`, and the list ends in a null pointer.
-        unsafe {
-            let status = call!(
+    /// Lets a task connect that states these ids as its own.
+    pub fn register_task(&self, task: &Process, [uid, gid]: [u32; 2]) -> Result<(), String> {
+        // SAFETY: the signature is that of `pmix_server.h`.
+        let status = unsafe {
+            call!(
                 self,
                 "PMIx_server_register_client",
                 fn(
@@ -253,13 +252,21 @@ impl Pmix {
                     *mut c_void,
                 ) -> Status,
                 task,
-                libc::geteuid(),
-                libc::getegid(),
+                uid,
+                gid,
                 null_mut(),
                 None,
                 null_mut()
-            );
-            check("register a task", status)?;
+            )
+        };
+        check("register a task", status)
+    }
+
+    /// The variables that lead a task to the server, each ended by a NUL byte.
+    pub fn task_variables(&self, task: &Process) -> Result<Vec<u8>, String> {
+        let mut variables: *const *const c_char = null();
+        // SAFETY: the signature is that of `pmix_server.h`, and the list ends in a null pointer.
+        unsafe {
             let status = call!(
                 self,
                 "PMIx_server_setup_fork",

@@ -7,7 +7,7 @@ mod library;
 mod server;
 
 use std::fs::{self, File};
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use muster_proto::v1::Payload;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{getegid, geteuid};
 
 use super::local_step::LocalStep;
 use crate::supervisor::environment::{Variables, matches};
@@ -64,6 +65,9 @@ pub struct PmixHandover {
     slots: File,
     /// The server closes this pipe once it has filled the slots.
     filled: PipeReader,
+    /// Tasks send the uid and gid that they see as their own, which a container may have mapped. The
+    /// server closes this socket once it admits those.
+    ids: UnixStream,
 }
 
 impl PmixHandover {
@@ -77,51 +81,74 @@ impl PmixHandover {
         let start = || {
             let slots = File::from(memfd_create("pmix", MFdFlags::MFD_CLOEXEC)?);
             let (filled, filling) = io::pipe()?;
-            let keep = [slots.as_raw_fd(), filling.as_raw_fd(), socket.as_raw_fd()];
+            let (ids, mut told_ids) = UnixStream::pair()?;
+            let keep =
+                [slots.as_raw_fd(), filling.as_raw_fd(), told_ids.as_raw_fd(), socket.as_raw_fd()];
             processes.spawn(local_step.job, &keep, |setup| {
-                let prepared =
-                    setup.become_owner(&Payload::default(), || Ok(())).map_err(|it| it.0.detail);
-                let prepared = prepared.and_then(|_| server::start(local_step, &folder.0, &socket));
-                let texts = prepared.map_or_else(
-                    |cause| vec![cause.into_bytes()],
-                    |tasks| [Vec::new()].into_iter().chain(tasks).collect(),
-                );
-                for (slot, text) in texts.iter().enumerate() {
-                    let _ = slots.write_all_at(
-                        &text[..text.len().min(SLOT_BYTES)],
-                        (slot * SLOT_BYTES) as u64,
-                    );
-                }
-                drop(filling);
+                let fill = |slot: usize, text: &[u8]| {
+                    let text = &text[..text.len().min(SLOT_BYTES)];
+                    let _ = slots.write_all_at(text, (slot * SLOT_BYTES) as u64);
+                };
+                let mut filling = Some(filling);
+                let mut prepare = || {
+                    setup.become_owner(&Payload::default(), || Ok(())).map_err(|it| it.0.detail)?;
+                    let (pmix, tasks) = server::start(local_step, &folder.0, &socket)?;
+                    for (slot, task) in (1..).zip(&tasks) {
+                        fill(slot, &pmix.task_variables(task)?);
+                    }
+                    filling = None;
+                    let mut ids = [[0; 4]; 2];
+                    told_ids.read_exact(ids.as_flattened_mut()).map_err(|it| it.to_string())?;
+                    tasks
+                        .iter()
+                        .try_for_each(|task| pmix.register_task(task, ids.map(u32::from_ne_bytes)))
+                };
+                prepare().unwrap_or_else(|cause| fill(0, cause.as_bytes()));
+                drop((filling, told_ids));
                 server::serve(&socket)
             })?;
-            io::Result::Ok(Self { slots, filled })
+            io::Result::Ok(Self { slots, filled, ids })
         };
         start().or_fault(StartFault::job, "cannot start the PMIx server")
     }
 
-    pub fn descriptors(&self) -> [RawFd; 2] {
-        [self.slots.as_raw_fd(), self.filled.as_raw_fd()]
+    pub fn descriptors(&self) -> [RawFd; 3] {
+        [self.slots.as_raw_fd(), self.filled.as_raw_fd(), self.ids.as_raw_fd()]
     }
 
     /// Waits for the server, in the process of the task at `index`. A user's `PMIX_MCA_` settings stay,
     /// unless the server has its own.
     pub fn apply(&self, index: usize, variables: &mut Variables) -> Result<(), StartFault> {
-        let read = |slot: usize| {
-            let mut text = vec![0; SLOT_BYTES];
-            self.slots.read_at(&mut text, (slot * SLOT_BYTES) as u64).map(|_| text)
-        };
-        let own = (&self.filled).read(&mut [0]).and_then(|_| read(index + 1));
+        let own = (&self.filled).read(&mut [0]).and_then(|_| self.read(index + 1));
         let own = own.or_fault(StartFault::job, "cannot hear from the PMIx server")?;
         let own = environment::parse(own.split(|byte| *byte == 0));
+        self.check()?;
         if own.is_empty() {
-            let cause = String::from_utf8_lossy(&read(0).unwrap_or_default()).replace('\0', "");
-            let cause = if cause.is_empty() { "it has died" } else { &cause };
-            return Err(StartFault::job(format!("the PMIx server did not start: {cause}")));
+            return Err(StartFault::job("the PMIx server did not start: it has died"));
         }
         let is_inherited = |name: &[u8]| INHERITED.iter().any(|pattern| matches(pattern, name));
         variables.retain(|name, _| name.starts_with(b"PMIX_MCA_") || !is_inherited(name));
         variables.extend(own);
         Ok(())
+    }
+
+    /// Waits until the server admits the task. Call this once the task is in its container, if it has one.
+    pub fn await_admission(&self) -> Result<(), StartFault> {
+        let ids = [geteuid().as_raw(), getegid().as_raw()].map(u32::to_ne_bytes);
+        // Either call may fail if another task was quicker.
+        let _ = (&self.ids).write_all(ids.as_flattened()).and_then(|()| (&self.ids).read(&mut [0]));
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), StartFault> {
+        match &*String::from_utf8_lossy(&self.read(0).unwrap_or_default()).replace('\0', "") {
+            "" => Ok(()),
+            cause => Err(StartFault::job(format!("the PMIx server did not start: {cause}"))),
+        }
+    }
+
+    fn read(&self, slot: usize) -> io::Result<Vec<u8>> {
+        let mut text = vec![0; SLOT_BYTES];
+        self.slots.read_at(&mut text, (slot * SLOT_BYTES) as u64).map(|_| text)
     }
 }

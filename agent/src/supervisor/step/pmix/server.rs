@@ -38,13 +38,12 @@ enum Continuation {
     Data(OnData),
 }
 
-/// Starts the server, and returns the variables of each of the node's tasks. The process must still
-/// have only one thread.
+/// Starts the server, and returns it with the node's tasks. The process must still have only one thread.
 pub fn start(
     local_step: &LocalStep,
     folder: &Path,
     socket: &UnixStream,
-) -> Result<Vec<Vec<u8>>, String> {
+) -> Result<(&'static Pmix, Vec<Process>), String> {
     let failed = |error: io::Error| format!("cannot use {}: {error}", folder.display());
     DirBuilder::new().mode(0o700).create(folder).map_err(failed)?;
     TO_SRUN.set(Mutex::new(socket.try_clone().map_err(failed)?)).ok();
@@ -65,7 +64,7 @@ pub fn start(
     ];
     pmix.start_server(&CALLBACKS, pmix.infos(settings)?)?;
     register(pmix, &world, ranks, folder)?;
-    ranks.iter().map(|rank| pmix.register_task(&Process::new(&world.namespace, *rank))).collect()
+    Ok((pmix, ranks.iter().map(|rank| Process::new(&world.namespace, *rank)).collect()))
 }
 
 fn register(
