@@ -1,8 +1,9 @@
 //! Moves a supervisor into and out of its job's mount namespace. All that it starts meanwhile is
 //! inside too.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::iter::successors;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,8 @@ use nix::sched::{CloneFlags, setns, unshare};
 use super::sys::NODE_ROOT;
 
 const OWN: &str = "/proc/self/ns/mnt";
+/// The most symbolic links that Linux follows in one path.
+const LINKS: usize = 40;
 
 /// A job's mount namespace. It is mounted nowhere, so it ends with the last process that has it.
 pub struct JobNamespace {
@@ -65,10 +68,22 @@ fn enter(namespace: &File) -> io::Result<()> {
 /// Returns a path to the node's own file, even if the job's private folders hide it. As in Slurm, a
 /// job's input and output files are the node's, so output in `/tmp` outlasts the job.
 pub fn on_node(path: &Path) -> PathBuf {
-    match (NODE_ROOT.get(), path.strip_prefix("/")) {
-        (Some(root), Ok(rest)) => Path::new(&path_of(root)).join(rest),
-        _ => path.into(),
-    }
+    let Some(root) = NODE_ROOT.get().map(path_of) else { return path.into() };
+    let outside =
+        |path: &Path| path.strip_prefix("/").map_or(path.into(), |it| Path::new(&root).join(it));
+    // The kernel would follow an absolute link from the job's root. Those in `/proc` name no path.
+    let follow_first_link = |path: &PathBuf| {
+        let mut outwards = Vec::from_iter(path.ancestors())
+            .into_iter()
+            .rev()
+            .skip(1)
+            .take_while(|it| *it != "/proc");
+        let (link, target) =
+            outwards.find_map(|it| Some((it, fs::read_link(outside(it)).ok()?)))?;
+        Some(link.parent()?.join(target).join(path.strip_prefix(link).ok()?).components().collect())
+    };
+    let followed = successors(Some(path.into()), follow_first_link).take(LINKS);
+    followed.last().map_or(path.into(), |path| outside(&path))
 }
 
 /// A path that leads to an open file, wherever that is mounted.

@@ -101,7 +101,13 @@ fn collect_outcome(unit: Unit, folder: &UnitFolder, roots: &CgroupRoots) -> io::
     };
     // The cleanup runs before the outcome is recorded, so that the next agent repeats it if this
     // agent dies.
-    let duties = [folder.lost_notice(), folder.epilog(), folder.containers(), folder.private_dirs(), folder.x11_cookies()];
+    let duties = [
+        folder.lost_notice(),
+        folder.epilog(),
+        folder.containers(),
+        folder.private_dirs(),
+        folder.x11_cookies(),
+    ];
     if duties.iter().any(|file| file.exists()) {
         let status = supervisor_command(&folder.0).status().inspect_err(|error| {
             warn!("cannot start a supervisor in {}: {error}", folder.0.display());

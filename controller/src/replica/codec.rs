@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 /// The version of the encoded facts. It is stored with each checkpoint, and one of another version
 /// is dropped. bincode cannot tell that a type has changed, so the last number must rise whenever a
 /// type of the facts does.
-pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/20");
+pub const LAYOUT: &str = concat!(env!("CARGO_PKG_VERSION"), "/21");
 
 /// Bytes are checksummed before they are decoded. This limit only keeps a wrong length from
 /// aborting the process.

@@ -34,7 +34,7 @@ const CAPACITY_BYTES: usize = 600;
 
 /// The version of the index. An index of another version is built again from the log, which takes
 /// minutes. So it rises only if a key or a row changes its meaning, and not with each release.
-const INDEX_VERSION: u32 = 4;
+const INDEX_VERSION: u32 = 5;
 
 /// The row that says how complete the index is. It is written with every batch of rows.
 #[derive(Serialize, Deserialize)]
@@ -257,7 +257,7 @@ mod tests {
     fn the_rows_that_are_not_jobs_are_encoded_as_their_version_says() {
         let through = Position { index: 1, term: 2, hash: [3; 32] };
         let mark = IndexMark { version: INDEX_VERSION, through, rows: 4 };
-        assert_eq!(codec::encode(&mark), [&[4, 1, 2][..], &[3; 32], &[4]].concat());
+        assert_eq!(codec::encode(&mark), [&[5, 1, 2][..], &[3; 32], &[4]].concat());
 
         let attachment = AttachmentIndexEntry {
             owner: Some(Uid(5)),

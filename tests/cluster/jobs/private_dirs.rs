@@ -101,6 +101,10 @@ fn two_jobs_on_a_node_cannot_see_each_others_tmp() {
     site.as_user(&format!("cd {here}; sbatch -W -w n1 -o out --wrap 'pwd; srun -o {here}/%t pwd'"));
     assert!(site.cluster.read("out").contains("going to /tmp instead\n/tmp"));
     assert_eq!(site.cluster.read("0"), "/tmp");
+    site.as_user(&format!(
+        "ln -s {here} link; sbatch -W -w n1 -o link/far -e /dev/null --wrap 'echo kept'"
+    ));
+    assert_eq!(site.cluster.read("far"), "kept");
     assert_eq!(site.sh("srun -w n3 pwd"), here.trim_end_matches('/'));
 
     let traps = "cd /tmp; ln -s $SHARED/precious link; ln -s $SHARED/precious/file file

@@ -17,7 +17,6 @@ use prost::Message;
 use crate::spool::UnitFolder;
 use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::process::account;
-use crate::supervisor::sys;
 
 const DEFAULT_DATA_PATH: &str = "/var/tmp";
 const PREFIX: &str = "muster-containers";
@@ -82,19 +81,7 @@ impl JobContainers {
 
     /// The removal is outside the job's cgroup, so it runs no program that the owner could choose.
     fn remove_as_owner(&self, folder: &OwnFolder) {
-        let remove = |_| {
-            // SAFETY: this process ends in `_exit`, and touches none of its parent's descriptors.
-            let detached = unsafe { sys::close_others(&[]) }.and(sys::redirect_to_null(true));
-            if detached.is_ok() && account::assume(&self.owner).is_ok() && folder.check().is_ok() {
-                folder.remove();
-            }
-        };
-        let Ok(removal) = sys::fork(None, remove) else { return };
-        if removal.pidfd.wait(REMOVAL_LIMIT) {
-            let _ = sys::reap(removal.pid);
-        } else {
-            removal.signal(libc::SIGKILL);
-        }
+        account::run_as(&self.owner, REMOVAL_LIMIT, || folder.check().map(|()| folder.remove()));
     }
 }
 

@@ -86,21 +86,21 @@ pub fn assume_for(job: &LaunchedJob) -> Result<Option<unistd::User>, StartFault>
     identity.assume()
 }
 
-/// Runs `write` in a child process, which has only the owner's rights and is killed after `limit`.
+/// Runs `work` in a child process, which has only the owner's rights and is killed after `limit`.
 /// A failure is not reported.
-pub fn run_as(owner: &User, limit: Duration, write: impl FnOnce() -> io::Result<()>) {
+pub fn run_as(owner: &User, limit: Duration, work: impl FnOnce() -> io::Result<()>) {
     let body = |_| {
         // SAFETY: this process ends in `_exit`, and touches none of its parent's descriptors.
         let is_detached =
             unsafe { sys::close_others(&[]) }.and(sys::redirect_to_null(true)).is_ok();
         let assume = || OwnerIdentity::look_up(NameService::of_process(), owner)?.assume();
         if is_detached && assume().is_ok() {
-            let _ = write();
+            let _ = work();
         }
     };
-    if let Ok(writer) = sys::fork(None, body) {
-        writer.pidfd.wait(limit);
-        writer.signal(libc::SIGKILL);
+    if let Ok(child) = sys::fork(None, body) {
+        child.pidfd.wait(limit);
+        child.signal(libc::SIGKILL);
     }
 }
 

@@ -76,7 +76,8 @@ pub fn run(
     let local_step = LocalStep::new(job, id, view, &launch, tree)?;
     let entered = surroundings.namespace.iter().try_for_each(namespace::join);
     entered.or_fault(StartFault::job, "cannot enter the job's namespace")?;
-    x11::give_display(&mut payload, &surroundings.displays, local_step.options.x11_forwarder);
+    let cookie_file =
+        x11::give_display(&mut payload, &surroundings.displays, local_step.options.x11_forwarder);
     let cgroup = Cgroup::for_step(
         &local_step.job_cgroups,
         id,
@@ -88,8 +89,9 @@ pub fn run(
     monitor.limit_time(local_step.time_limit);
     let epilog = TaskEpilog::prepare(job, &payload, &local_step.options.task_epilog);
     let mut pmix_folder = local_step.options.pmix.then(PmixFolder::name).transpose()?;
-    let (mut container, entry) =
+    let (mut container, mut entry) =
         UnitContainer::prepare(job, folder, &local_step.options.container)?.unzip();
+    entry.iter_mut().zip(cookie_file).for_each(|(entry, file)| entry.mount(file.as_ref(), &["ro"]));
     let streams = start(&local_step, payload, pmix_folder.as_ref(), entry, &mut monitor.processes);
     let streams = streams.inspect_err(|_| {
         monitor.finish(None::<fn(&mut ProcessTree)>);

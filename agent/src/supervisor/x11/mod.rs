@@ -261,17 +261,22 @@ impl ForwardedDisplay {
     }
 }
 
-/// Points a step's tasks to the display of the step's own forwarder, or else to the job's.
-pub fn give_display(payload: &mut Payload, displays: &[X11Display], forwarder: u64) {
+/// Points a step's tasks to the display of the step's own forwarder, or else to the job's. Returns
+/// the cookie's file, unless that is `~/.Xauthority`.
+pub fn give_display<'a>(
+    payload: &mut Payload,
+    displays: &'a [X11Display],
+    forwarder: u64,
+) -> Option<&'a str> {
     let own = displays.iter().find(|display| display.forwarder == forwarder);
     let display = own.or_else(|| displays.iter().find(|display| display.is_for_job));
-    let Some((display, environment)) = display.zip(payload.environment.as_mut()) else { return };
+    let (display, environment) = display.zip(payload.environment.as_mut())?;
     let variables = &mut environment.variables;
     variables.retain(|entry| !entry.starts_with(b"DISPLAY=") && !entry.starts_with(b"XAUTHORITY="));
     variables.push(format!("DISPLAY={}", display.name).into());
-    if !display.authority.is_empty() {
-        variables.push(format!("XAUTHORITY={}", display.authority).into());
-    }
+    let file = Some(&*display.authority).filter(|path| !path.is_empty())?;
+    variables.push(format!("XAUTHORITY={file}").into());
+    Some(file)
 }
 
 /// Removes the cookies of a job whose supervisor is lost.
