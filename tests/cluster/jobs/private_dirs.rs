@@ -169,8 +169,11 @@ fn a_crash_leaves_no_private_folder_behind() {
     wait_for("999", || site.sh("ls -A base"));
 
     site.sh("touch $SHARED/fail-InitScript");
-    assert_ne!(site.cluster.run("srun -w n2 true").code, 0);
-    wait_for(true, || site.sh("sinfo -hR -o %E").contains("InitScript"));
+    let failed = site.cluster.run("srun -w n2 true");
+    assert!(failed.code != 0 && failed.err.contains("InitScript"), "{failed:?}");
+    let job = site.as_user("sbatch --parsable -w n2 --wrap true");
+    wait_for("PENDING 0", || site.sh(&format!("squeue -h -j {job} -o '%T %Q'")));
+    assert_eq!(site.sh("sinfo -hR"), "");
     wait_for("999", || site.sh("ls -A base"));
 }
 

@@ -83,7 +83,7 @@ impl<'a> JobPrivateDirs<'a> {
             remove_abandoned(self.saved.base_path.as_ref());
             init.iter().try_for_each(|script| script.run(None))
         })
-        .map_err(StartFault::node)?;
+        .map_err(script_fault)?;
 
         let namespace = JobNamespace::create(|| mounts::mount_all(job, settings, folder.source()))
             .map_err(|error| fault(error, "cannot mount the job's private folders"))?;
@@ -93,7 +93,7 @@ impl<'a> JobPrivateDirs<'a> {
         if let Some(script) =
             SiteScript::new("CloneNSScript", clone_script, *clone_script_wait_s, job, folder)
         {
-            run(&|| script.run(Some(namespace.address()))).map_err(StartFault::node)?;
+            run(&|| script.run(Some(namespace.address()))).map_err(script_fault)?;
         }
         namespace.enter().or_fault(StartFault::node, "cannot enter the job's namespace")
     }
@@ -115,6 +115,13 @@ impl<'a> JobPrivateDirs<'a> {
             ran.and(removed)
         })
     }
+}
+
+/// As in Slurm, a batch job is then requeued and held, and the node stays in service.
+fn script_fault(detail: String) -> StartFault {
+    let mut fault = StartFault::prolog(detail);
+    fault.0.spares_node = true;
+    fault
 }
 
 /// Any job can fill `BasePath`, and that passes when the job ends. So the node is not drained, and

@@ -41,7 +41,9 @@ pub fn ended(state: &State, node: &str, unit: Unit, mut outcome: Outcome) -> Vec
         // Unkillable processes still occupy the node, even if the report is stale.
         _ if outcome.unkillable => Some("Kill task failed".to_owned()),
         _ if outcome.epilog_failed && is_current => Some("Epilog error".to_owned()),
-        Ending::PrologFailed if is_current => Some("Prolog error".to_owned()),
+        Ending::PrologFailed if is_current && !outcome.spares_node => {
+            Some("Prolog error".to_owned())
+        }
         Ending::NodeFault if is_current => Some(format!("Job launch failed: {}", outcome.detail)),
         _ => None,
     };
