@@ -222,8 +222,12 @@ impl<'a> AccountingRow<'a> {
         bytes.map(|bytes| self.job.units.bytes(bytes))
     }
 
+    /// The tasks of lost nodes have left no figures, and so do not count.
     pub fn per_task(&self, total: Option<u64>) -> Option<u64> {
-        total?.checked_div(self.step?.tasks().into())
+        let step = self.step?;
+        let has_lost_nodes = step.view.is_some_and(|view| !view.lost_nodes.is_empty());
+        let measured = self.usage?.resident.filter(|it| has_lost_nodes && it.tasks > 0);
+        total?.checked_div(measured.map_or(step.tasks_left(), |it| it.tasks).into())
     }
 
     pub fn used_cpu_s(&self) -> Option<u64> {

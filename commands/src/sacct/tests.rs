@@ -131,6 +131,16 @@ fn each_step_has_a_row_and_adds_to_its_jobs_time() {
 }
 
 #[test]
+fn the_mean_cpu_time_leaves_out_the_tasks_of_a_lost_node() {
+    let mut job = ran(JobState::Completed, 0, 0).step(JobState::Completed, 0);
+    let step = &mut job.0.steps[0];
+    step.lost_nodes = vec!["n2".into()];
+    let usage = step.outcome.as_mut().unwrap().usage.as_mut().unwrap();
+    usage.resident.get_or_insert_default().tasks = 2;
+    assert_eq!(report("-nP -j 7.0 -o ntasks,totalcpu,avecpu", [job]), "4|00:08.000|00:00:04\n");
+}
+
+#[test]
 fn memory_is_the_largest_tasks_where_tasks_were_measured_apart() {
     let stepped = || ran(JobState::Completed, 0, 0).step(JobState::Completed, 0);
     let measured = stepped().with(|job| {
