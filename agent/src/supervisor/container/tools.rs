@@ -23,8 +23,9 @@ use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::{hooks, sys};
 
 /// The job's variables that a runtime does not get: those of one task, those that would change its
-/// programs, and those of enroot that only the site may set.
-const WITHHELD: &str = "SLURM_PROCID SLURM_LOCALID SLURM_TASK_PID PMIX_RANK PMI_FD PMI_RANK \
+/// programs, and those of enroot that only the site may set. Given any of PMIx's, enroot's hook
+/// `50-slurm-pmi.sh` would fail for want of slurmd's folders.
+const WITHHELD: &str = "SLURM_PROCID SLURM_LOCALID SLURM_TASK_PID PMIX_* PMI_FD PMI_RANK \
     LD_LIBRARY_PATH LD_PRELOAD BASH_ENV ENROOT_LIBRARY_PATH ENROOT_SYSCONF_PATH ENROOT_RUNTIME_PATH \
     ENROOT_CACHE_PATH ENROOT_DATA_PATH ENROOT_TEMP_PATH ENROOT_ZSTD_OPTIONS ENROOT_TRANSFER_RETRIES \
     ENROOT_CONNECT_TIMEOUT ENROOT_MAX_CONNECTIONS ENROOT_ALLOW_HTTP";
