@@ -56,6 +56,11 @@ pub fn advice(
             let options = if is_batch(job) && !spec.requeue() { "--requeue" } else { "" };
             format!("nothing in the job, since the fault was the node's; {}", again(options))
         }
+        Failure::Launch if has_container(job, step) => {
+            "check the image, its registry's credentials and the container's mounts; the runtime's \
+             own message is in the job's errors"
+                .into()
+        }
         Failure::Launch => {
             "correct the path, or its permissions; it must be valid on the job's nodes".into()
         }
@@ -156,6 +161,13 @@ fn after_signal(number: u32) -> Option<&'static str> {
         "SIGKILL" | "SIGTERM" => "find out who sent the signal",
         _ => return None,
     })
+}
+
+fn has_container(job: &JobView, step: Option<FailedStep>) -> bool {
+    match step {
+        Some(failed) => failed.step.outcome.as_ref().is_some_and(|it| it.container.is_some()),
+        None => job.spec.as_ref().is_some_and(|spec| spec.container.is_some()),
+    }
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use muster_proto::v1::{ContainerImage, GpuUsage, JobState, Usage};
-use muster_slurm::job_options::container::image_name;
 use muster_slurm::syntax::duration;
 use muster_slurm::usage::add_peaks;
 
@@ -144,10 +143,7 @@ impl<'a> AccountingRow<'a> {
 
     /// The image that ran, or else the one that was asked for.
     pub fn image_name(&self) -> Option<&'a str> {
-        let asked = || match self.step.and_then(|step| step.view) {
-            Some(step) => image_name(&step.spec.as_ref()?.tasks.as_ref()?.container),
-            None => image_name(&self.job.spec.container),
-        };
+        let asked = || self.step.map_or_else(|| self.job.image_name(), |step| step.image_name());
         self.image().map(|image| image.name.as_str()).or_else(asked)
     }
 

@@ -106,7 +106,7 @@ pub static JOBS: &[FormatField<JobGetter>] = &[
     named("BurstBufferState", "BURST_BUFFER_STATE", |_| NULL),
     named("Cluster", "CLUSTER", |j| j.cluster.into()),
     named("ClusterFeature", "CLUSTER_FEATURES", |_| NULL),
-    named("Container", "CONTAINER", |_| NULL),
+    named("Container", "CONTAINER", |j| CellValue::from(j.image_name()).or(NULL)),
     named("ContainerID", "CONTAINER_ID", |_| NULL),
     named("cpus-per-task CpusPerTask", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
     named("cpus-per-tres", "CPUS_PER_TRES", |j| j.cpus_per_gpu().or(NA)),

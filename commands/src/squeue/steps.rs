@@ -40,7 +40,7 @@ pub static STEPS: &[FormatField<StepGetter>] = &[
     named("ArrayJobID", "ARRAY_JOB_ID", |s| s.job.array().unwrap_or(0).into()),
     named("ArrayTaskID", "ARRAY_TASK_ID", |s| CellValue::from(s.job.index()).or(NA)),
     named("Cluster", "CLUSTER", |s| s.job.cluster.into()),
-    named("Container", "CONTAINER", |_| NULL),
+    named("Container", "CONTAINER", |s| CellValue::from(s.image_name()).or(NULL)),
     named("CPUFreq", "CPU_FREQ", |_| "0-0:0".into()),
     named("cpus-per-tres", "CPUS_PER_TRES", |_| NULL),
     named("JobID", "JOB_ID", |s| s.job.view.id.into()),

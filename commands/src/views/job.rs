@@ -8,6 +8,7 @@ use muster_proto::v1::{
     Answer, JobSpec, JobState, JobView, Outcome, Resources, Share, User, gpu_request, job_spec,
     memory,
 };
+use muster_slurm::job_options::container::image_name;
 use muster_slurm::syntax::duration::padded;
 use muster_slurm::syntax::{gres, hostlist};
 use muster_slurm::units::Minutes;
@@ -150,6 +151,10 @@ impl<'a> DisplayedJob<'a> {
     pub fn restarts(&self) -> u32 {
         let JobView { id, attempt, spec, .. } = self.view;
         spec.as_ref().map_or(*attempt, |spec| muster_slurm::shape::restarts(spec, *id, *attempt))
+    }
+
+    pub fn image_name(&self) -> Option<&'a str> {
+        image_name(&self.spec.container)
     }
 
     pub fn is_pending(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use muster_proto::v1::{JobState, Outcome, StepSpec, StepView, Usage};
+use muster_slurm::job_options::container::image_name;
 use muster_slurm::shape::has_script;
 use muster_slurm::shrink::lost_host;
 use muster_slurm::syntax::{hostlist, ports};
@@ -69,6 +70,14 @@ impl<'a> DisplayedStep<'a> {
 
     pub fn name(&self) -> CellValue<'a> {
         self.spec().map_or("batch".into(), |spec| (&spec.name).into())
+    }
+
+    /// The container image that was asked for, until the step has ended.
+    pub fn image_name(&self) -> Option<&'a str> {
+        match self.view {
+            Some(step) => image_name(&step.spec.as_ref()?.tasks.as_ref()?.container),
+            None => self.job.image_name(),
+        }
     }
 
     pub fn ports(&self) -> CellValue<'a> {

@@ -22,6 +22,7 @@ use super::runc::Runc;
 use super::runtime::{Runtime, Workplace, resolved};
 use super::saver::{self, ContainerReport};
 use super::tools::{check_interrupted, say};
+use crate::supervisor::fault::describe;
 
 const LOCK_PAUSE: Duration = Duration::from_millis(50);
 
@@ -130,7 +131,7 @@ impl<'a> ContainerSetup<'a> {
         for mount in mounts.iter_mut().filter(|mount| mount.source.starts_with(['.', '/'])) {
             let source = resolved(self.work_dir, &mount.source);
             let failed = |cause: &str| format!("cannot mount {}: {cause}", source.display());
-            fs::metadata(&source).map_err(|error| failed(&error.to_string()))?;
+            fs::metadata(&source).map_err(|error| failed(&describe(&error)))?;
             mount.source = source.to_str().ok_or_else(|| failed("its path is not UTF-8"))?.into();
         }
         // These come last, or a user's mount of `/tmp` would hide them.
@@ -218,7 +219,10 @@ impl<'a> ContainerSetup<'a> {
         let name = image::without_user(&work.options.image);
         let pulled = |pull: &dyn Fn() -> Result<Option<String>, String>| {
             work.tools.progress(&format!("pulling {name}"));
-            let digest = pull().map_err(|cause| format!("cannot pull {name}: {cause}"))?;
+            let is_file = resolved(self.work_dir, name).is_file();
+            let hint =
+                if is_file { format!("; for the file, write ./{name}") } else { String::new() };
+            let digest = pull().map_err(|cause| format!("cannot pull {name}: {cause}{hint}"))?;
             work.tools
                 .progress(format!("pulled {name} {}", digest.as_deref().unwrap_or("")).trim_end());
             Ok::<_, String>(digest)
@@ -243,10 +247,10 @@ impl<'a> ContainerSetup<'a> {
 
     /// Returns the file's digest. That is computed meanwhile, so the file is read from its disk once.
     fn unpack(&self, path: &Path, rootfs: &Path) -> Result<String, String> {
-        if !fs::metadata(path).map_err(|error| error.to_string())?.is_file() {
+        if !fs::metadata(path).map_err(|error| describe(&error))?.is_file() {
             return Err("it is not a file".into());
         }
-        let file = File::open(path).map_err(|error| error.to_string())?;
+        let file = File::open(path).map_err(|error| describe(&error))?;
         std::thread::scope(|scope| {
             let digest = scope.spawn(|| digest_of(file));
             self.runtime.unpack(&self.work, path, rootfs)?;

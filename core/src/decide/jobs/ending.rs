@@ -157,7 +157,8 @@ fn oom_kills_step(state: &State, live: LiveUnit) -> bool {
 }
 
 fn end_step(state: &State, step: LiveUnit, outcomes: &[&Outcome]) -> Kind {
-    let (final_state, outcome) = final_state::of_step(outcomes);
+    let (final_state, mut outcome) = final_state::of_step(outcomes);
+    outcome.container = outcome.container.or_else(|| images::as_asked(&step.step?.spec));
     let end_ms =
         end_time(state, step.step.map_or(step.run.started, |step| step.started), &outcome).0;
     Kind::StepEnded(StepEnded {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_proto::v1::event::Kind;
-use muster_proto::v1::{ContainerImage, JobSpec, Outcome};
+use muster_proto::v1::{ContainerImage, JobSpec, Outcome, StepSpec};
 use muster_slurm::job_options::container::image_name;
 use muster_slurm::limits::{IMAGE_DIGESTS, IMAGE_NAME_BYTES};
 use muster_slurm::syntax::image::is_digest;
@@ -19,6 +19,12 @@ pub fn combined<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Option<Box<C
         name: name[..name.floor_char_boundary(IMAGE_NAME_BYTES)].into(),
         digests: BTreeSet::from_iter(digests).into_iter().take(IMAGE_DIGESTS).cloned().collect(),
     }))
+}
+
+/// The image of a step whose nodes told of none, as when they were lost. An ended step does not keep its options.
+pub fn as_asked(step: &StepSpec) -> Option<Box<ContainerImage>> {
+    let name = image_name(&step.tasks.as_ref()?.container)?.into();
+    Some(Box::new(ContainerImage { name, digests: Vec::new() }))
 }
 
 /// An allocation has no script, so its image is that of the steps that ran the image that it names.

@@ -6,9 +6,11 @@ use std::fs;
 use std::time::Duration;
 
 use self::site::{ContainerSite, PASSWORD, USER, has_containers, stalling_proxy};
+use crate::jobs::private_dirs;
 use crate::jobs::steps::{await_ready, exit_code};
 use crate::jobs::steps_mpi::{SRUN_PMIX, sums};
 use crate::jobs::steps_terminal::Terminal;
+use crate::jobs::x11::{self, Desktop};
 use crate::support::trials::TestNeeds;
 use crate::support::{source, wait_for};
 
@@ -22,6 +24,7 @@ crate::tests! {
     That(has_containers): a_containers_paths_give_no_access_that_the_user_lacks,
     That(has_containers): a_container_has_a_terminal_and_signals_and_is_removed_after_a_crash,
     That(has_gpu_fence): a_container_cannot_open_the_other_gpu,
+    That(has_x11): a_container_has_its_jobs_display_and_private_shared_memory,
     That(has_containers): a_nodes_enroot_is_used_and_a_node_with_no_runtime_says_so,
 }
 
@@ -35,6 +38,10 @@ fn has_mpi() -> bool {
 
 fn has_apptainer() -> bool {
     has_mpi() && TestNeeds::Programs(&["apptainer"]).is_met()
+}
+
+fn has_x11() -> bool {
+    has_containers() && TestNeeds::Programs(x11::TOOLS).is_met()
 }
 
 fn has_gpu_fence() -> bool {
@@ -150,7 +157,7 @@ fn a_named_container_is_reused_and_goes_with_its_job() {
 }
 
 fn a_container_can_be_saved_or_kept_for_later_jobs() {
-    let site = ContainerSite::prepare(false).started("container_scope=global", "");
+    let site = ContainerSite::prepare(false).started(",container_scope=global", "");
     let change = "--container-writable sh -c 'echo changed >/etc/marker'";
     let read = |options: &str| site.sh(&format!("srun -w n1 {options} cat /etc/marker"));
     site.sh(&format!("srun -N2 {IMAGE} --container-save=by-step {change}"));
@@ -172,7 +179,11 @@ fn a_failed_or_cancelled_pull_costs_only_its_job() {
     let (registry, _) = site.serve_image();
     let cluster = &site.cluster;
     site.refuses(&format!("srun -N2 -n4 --container-image={registry}#none ls"), "cannot pull");
-    wait_for("FAILED", || site.sh("sacct -XnP -j 1 -o State"));
+    let row = format!("FAILED|{registry}#none|");
+    wait_for(format!("{row}\n{row}"), || {
+        site.sh("sacct -nP -j 1 -o State,Container,ContainerDigest")
+    });
+    assert!(site.sh("muster why 1").contains("check the image"));
     site.refuses("srun --container-image=./slurm.conf ls", "cannot unpack");
     let refused = site.run(&format!("srun --container-image=ann:{PASSWORD}@{registry}#app:1 ls"));
     assert!(refused.code != 0 && !refused.err.contains(PASSWORD), "{refused:?}");
@@ -186,6 +197,7 @@ fn a_failed_or_cancelled_pull_costs_only_its_job() {
         let job = site.sh(&format!("sbatch --parsable -o out {submission}"));
         stalls.recv_timeout(Duration::from_secs(60)).unwrap();
         wait_for(true, || cluster.read("out").contains("container: pulling"));
+        assert!(site.sh("squeue -hO Container:99; squeue -shO Container:99").contains(&proxy));
         site.sh(&format!("scancel {job}"));
         cluster.wait_state(&job, &format!("CANCELLED by {USER}"));
         site.assert_clean();
@@ -270,6 +282,22 @@ containerEdits:
     }
 }
 
+fn a_container_has_its_jobs_display_and_private_shared_memory() {
+    let site = ContainerSite::prepare(false);
+    site.cluster.sh("echo AutoBasePath=true BasePath=$PWD/base Dirs=/dev/shm >job_container.conf");
+    let site = site.started(&format!("\n{}", private_dirs::SETTING), "");
+    let desktop = Desktop::start(&site.cluster);
+    site.cluster.sh("chmod a+r xauth");
+    let steps = format!(
+        "srun touch /dev/shm/own
+         srun {IMAGE} sh -ec 'ls /dev/shm; xwd -root -silent >/dev/null; echo $DISPLAY'"
+    );
+    fs::write(site.cluster.path("steps"), steps).unwrap();
+    let seen = site.sh(&format!("{} salloc -Q --x11 bash -e steps", desktop.variables));
+    assert!(seen.starts_with("own\nlocalhost:"), "{seen}");
+    site.assert_clean();
+}
+
 fn a_nodes_enroot_is_used_and_a_node_with_no_runtime_says_so() {
     let site = ContainerSite::prepare(false);
     site.cluster.sh(
@@ -282,7 +310,7 @@ fn a_nodes_enroot_is_used_and_a_node_with_no_runtime_says_so() {
     let stand_in = source("tests/cluster/jobs/containers/enroot");
     fs::copy(stand_in, site.cluster.path("bin/enroot")).unwrap();
     let steps = format!(
-        "srun --container-name=c {IMAGE} sh -c \"echo \\$FROM_HOOK\"; ls ~/enroot
+        "PMIX_MCA_gds=hash srun --container-name=c {IMAGE} sh -c \"echo \\$FROM_HOOK\"; ls ~/enroot
          srun --container-name=c --container-save=saved cat /etc/marker; test -s saved"
     );
     let seen = site.sh(&format!("salloc -Q --no-container-mount-home {IMAGE} bash -ec '{steps}'"));

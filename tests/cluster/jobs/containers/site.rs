@@ -57,11 +57,11 @@ impl ContainerSite {
         Self { cluster, _registry: None }
     }
 
-    /// `parameters` are more of `ContainerParameters`, and `variables` are the daemons'.
+    /// `parameters` go on after `ContainerParameters`, and `variables` are the daemons'.
     pub fn started(self, parameters: &str, variables: &str) -> Self {
         let [data, cdi] = ["data", "cdi"].map(|it| self.cluster.path(it).display().to_string());
         let conf =
-            format!("{NODES}\nContainerParameters=data_path={data},cdi_path={cdi},{parameters}");
+            format!("{NODES}\nContainerParameters=data_path={data},cdi_path={cdi}{parameters}");
         fs::write(self.cluster.path("slurm.conf"), conf).unwrap();
         self.cluster.sh(&format!("{variables} '{MUSTER}' up --conf slurm.conf"));
         self
