@@ -15,6 +15,13 @@ pub const PROGRAM: &str = "enroot";
 /// enroot is a Bash script, and works its settings out from files that may run commands. No release up
 /// to 4.1.2 prints them, so Bash is given this to read first.
 const PRINT_SETTINGS: &str = r#"trap 'printf "\0%s" "${ENROOT_VERSION-}" "${ENROOT_DATA_PATH-}" "${ENROOT_TEMP_PATH-}"' EXIT"#;
+/// An import that is killed leaves partial layers in the user's cache, beside those of other imports.
+/// So Bash is given this, which has the unit's folder adopt each temporary file.
+const ADOPT_TEMPORARY: &str = r#"mktemp() {
+    local made
+    made=$(command mktemp "$@") && ln -s "$made" "$MUSTER_LINKS" && echo "$made"
+}
+export -f mktemp"#;
 /// The first release that has `enroot digest`.
 const DIGESTS_SINCE: u32 = 4;
 
@@ -121,6 +128,8 @@ impl Runtime for Enroot {
         let file = temp.join("image.sqsh");
         let mut command = work.tools.command(PROGRAM)?;
         command.args(["import", "--output"]).arg(&file).arg(address);
+        command.env("BASH_ENV", work.folder.write("mktemp", ADOPT_TEMPORARY)?);
+        command.env("MUSTER_LINKS", work.folder.links());
         work.tools.run_aloud(command, |line| line.starts_with("[INFO]"))?;
         self.unpack(work, &file, rootfs)?;
         remove_tree(&file);
@@ -182,5 +191,18 @@ mod tests {
             flags: vec!["ro".into()],
         };
         assert_eq!(fstab_entry(&mount), r"/a\040b\134:/c:none:x-create=auto,rbind,ro");
+    }
+
+    #[test]
+    fn a_temporary_file_of_a_nested_shell_is_adopted() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = OwnFolder(root.path().join("unit")).make().unwrap();
+        std::fs::create_dir(folder.links()).unwrap();
+        let mut bash = Command::new("bash");
+        bash.env("BASH_ENV", folder.write("mktemp", ADOPT_TEMPORARY).unwrap());
+        bash.env("MUSTER_LINKS", folder.links()).env("TMPDIR", root.path());
+        let printed = bash.args(["-c", "BASH_ENV= bash -c mktemp"]).output().unwrap().stdout;
+        let made = Path::new(OsStr::from_bytes(printed.trim_ascii()));
+        assert_eq!(folder.links().join(name(made)).read_link().unwrap(), made);
     }
 }

@@ -113,13 +113,18 @@ impl OwnFolder {
 
     /// Has `path` removed with this folder, and returns it. `label` tells the folder's paths apart.
     pub fn adopt(&self, label: &str, path: PathBuf) -> Result<PathBuf, String> {
-        let links = Self(self.0.join(ELSEWHERE)).make()?;
+        let links = Self(self.links()).make()?;
         match symlink(&path, links.0.join(label)) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => {
                 Err(format!("cannot write to {}: {error}", links.0.display()))
             }
             _ => Ok(path),
         }
+    }
+
+    /// The folder with a symbolic link to each adopted path.
+    pub fn links(&self) -> PathBuf {
+        self.0.join(ELSEWHERE)
     }
 
     /// Writes a file here, and returns its path.

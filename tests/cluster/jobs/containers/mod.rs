@@ -197,7 +197,7 @@ fn a_failed_or_cancelled_pull_costs_only_its_job() {
         let job = site.sh(&format!("sbatch --parsable -o out {submission}"));
         stalls.recv_timeout(Duration::from_secs(60)).unwrap();
         wait_for(true, || cluster.read("out").contains("container: pulling"));
-        assert!(site.sh("squeue -hO Container:99; squeue -shO Container:99").contains(&proxy));
+        assert!(site.sh("squeue -hO Container:99; squeue -s -hO Container:99").contains(&proxy));
         site.sh(&format!("scancel {job}"));
         cluster.wait_state(&job, &format!("CANCELLED by {USER}"));
         site.assert_clean();
