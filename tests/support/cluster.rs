@@ -109,9 +109,7 @@ impl Cluster {
     /// The output of a script that must succeed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let ran = self.run(&format!("set -eo pipefail\n{script}"));
-        assert_eq!(ran.code, 0, "{script}\n{}\n{}", ran.out, ran.err);
-        ran.out
+        self.run(&format!("set -eo pipefail\n{script}")).of_success(script)
     }
 
     /// Returns the job's id.
@@ -193,6 +191,13 @@ impl Drop for Cluster {
 }
 
 impl CommandOutput {
+    /// The output of a script that must have succeeded.
+    #[track_caller]
+    pub fn of_success(self, script: &str) -> String {
+        assert_eq!(self.code, 0, "{script}\n{}\n{}", self.out, self.err);
+        self.out
+    }
+
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();

@@ -122,9 +122,7 @@ impl ContainerSite {
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let ran = self.run(&format!("set -eo pipefail\n{script}"));
-        assert_eq!(ran.code, 0, "{script}\n{}\n{}", ran.out, ran.err);
-        ran.out
+        self.run(&format!("set -eo pipefail\n{script}")).of_success(script)
     }
 
     /// Runs a script that must fail, and say this.
