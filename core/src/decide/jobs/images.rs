@@ -6,6 +6,7 @@ use muster_proto::v1::event::Kind;
 use muster_proto::v1::{ContainerImage, JobSpec, Outcome, StepSpec};
 use muster_slurm::job_options::container::image_name;
 use muster_slurm::limits::{IMAGE_DIGESTS, IMAGE_NAME_BYTES};
+use muster_slurm::shape::has_script;
 use muster_slurm::syntax::image::is_digest;
 
 use crate::facts::JobRun;
@@ -30,7 +31,7 @@ pub fn as_asked(step: &StepSpec) -> Option<Box<ContainerImage>> {
 /// An allocation has no script, so its image is that of the steps that ran the image that it names.
 /// `earlier` are the events that the same decision has yielded so far.
 pub fn take_from_steps(outcome: &mut Outcome, spec: &JobSpec, run: &JobRun, earlier: &[Kind]) {
-    let Some(asked) = image_name(&spec.container).filter(|_| outcome.container.is_none()) else {
+    let Some(asked) = image_name(&spec.container).filter(|_| !has_script(spec)) else {
         return;
     };
     let just_ended = earlier.iter().filter_map(|event| {
