@@ -16,6 +16,7 @@ use crate::support::{Cluster, wait_for};
 crate::tests! {
     Nothing: a_damaged_or_lost_log_stops_its_controller_until_it_is_repaired,
     Nothing: damage_that_a_read_finds_stops_only_that_controller,
+    Nothing: a_damaged_mail_address_does_not_pass_for_an_erased_one,
     Nothing: checkpoints_and_the_index_are_rebuilt_unasked,
 }
 
@@ -67,16 +68,30 @@ fn a_damaged_or_lost_log_stops_its_controller_until_it_is_repaired() {
     run_the_held_job(&cluster);
 }
 
-fn damage_that_a_read_finds_stops_only_that_controller() {
-    let cluster = with_history();
-    // After a restart the scripts are on disk alone.
+/// Flips a bit of this text in the leader's attachments, and returns the leader.
+fn damage_attachment(cluster: &Cluster, text: &[u8]) -> String {
+    // After a restart the attachments are on disk alone.
     cluster.sh("muster down && muster up");
     let leader = cluster.leader();
     let pack = cluster.local.data(&leader).join("attachments/0000000001.pack");
     let mut bytes = fs::read(&pack).unwrap();
-    let place = bytes.windows(11).position(|window| window == b"from before").unwrap();
+    let place = bytes.windows(text.len()).position(|window| window == text).unwrap();
     bytes[place] ^= 1;
     fs::write(&pack, bytes).unwrap();
+    leader
+}
+
+fn a_damaged_mail_address_does_not_pass_for_an_erased_one() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("-H --mail-type=END --mail-user=ann@example.org --wrap true");
+    damage_attachment(&cluster, b"ann@example.org");
+    let shown = cluster.sh(&format!("scontrol show job {job}"));
+    assert!(shown.contains("MailUser=ann@example.org"), "{shown}");
+}
+
+fn damage_that_a_read_finds_stops_only_that_controller() {
+    let cluster = with_history();
+    let leader = damage_attachment(&cluster, b"from before");
 
     run_the_held_job(&cluster);
     wait_for(true, || DaemonProcess::find(&cluster.local.pid_file(&leader)).unwrap().is_none());

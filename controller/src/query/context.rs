@@ -108,13 +108,14 @@ impl QueryContext {
         self.last_attempt(id).ok().flatten()
     }
 
-    pub fn redacted(&self, mut answer: Answer) -> Answer {
+    pub fn redacted(&self, mut answer: Answer) -> io::Result<Answer> {
         let privacy = self.privacy();
         answer.jobs.iter_mut().for_each(|job| privacy.redact_job(job, |id| self.find(id)));
         if let Some(texts) = &self.texts {
             for spec in answer.jobs.iter_mut().flat_map(|job| &mut job.spec) {
                 private_texts::restore(spec, |name| texts.read(name));
             }
+            texts.check()?;
         }
         answer.config.iter_mut().for_each(|config| privacy.redact_config(config));
         let outages = answer.nodes.iter_mut().flat_map(|node| &mut node.outage);
@@ -124,6 +125,6 @@ impl QueryContext {
             let hidden = answer.nodes.iter_mut().filter(|it| !visible.contains(&it.reservation));
             hidden.for_each(|node| node.reservation.clear());
         }
-        answer
+        Ok(answer)
     }
 }

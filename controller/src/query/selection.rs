@@ -283,7 +283,7 @@ impl QueryContext {
         &self,
         mut selection: Box<JobPageCursor>,
     ) -> Result<(Answer, Option<Box<JobPageCursor>>), RequestError> {
-        let page = self.redacted(self.page(&mut selection)?);
+        let page = self.redacted(self.page(&mut selection)?)?;
         Ok((page, (!selection.is_empty()).then_some(selection)))
     }
 

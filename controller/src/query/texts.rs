@@ -10,7 +10,6 @@ use muster_proto::v1::PrivateTexts;
 use muster_raft::{Log, Runtime};
 use muster_slurm::units::AttachmentName;
 use prost::Message;
-use tracing::warn;
 
 use crate::lock::lock;
 use crate::replica::HistoryIndex;
@@ -25,12 +24,14 @@ pub struct TextReader {
     history: HistoryIndex,
     source: Box<AttachmentSource>,
     known: Mutex<BTreeMap<AttachmentName, Option<Vec<String>>>>,
+    /// The first error that `read` has met.
+    failure: Mutex<Option<io::Error>>,
 }
 
 impl TextReader {
     pub fn new<R: Runtime>(log: Log<R>, history: HistoryIndex) -> Self {
         let source = Box::new(move |index, name: AttachmentName| log.attachment(index, &name.0));
-        Self { history, source, known: Mutex::default() }
+        Self { history, source, known: Mutex::default(), failure: Mutex::default() }
     }
 
     /// Returns `None` if the texts have been erased.
@@ -41,17 +42,23 @@ impl TextReader {
         Ok(bytes.map(PrivateTexts::decode).transpose()?.map(|stored| stored.texts))
     }
 
-    /// As [`try_read`](Self::try_read), for an answer that is still of use without the texts.
+    /// As [`try_read`](Self::try_read), for a callback that cannot fail. Call [`check`](Self::check)
+    /// before the answer is sent, or a damaged text would pass for an erased one.
     pub fn read(&self, name: AttachmentName) -> Option<Vec<String>> {
         let mut known = lock(&self.known);
         if known.len() == REMEMBERED {
             known.pop_first();
         }
         let read = || {
-            self.try_read(name)
-                .inspect_err(|cause| warn!("cannot read an attachment: {cause}"))
-                .ok()?
+            self.try_read(name).unwrap_or_else(|error| {
+                lock(&self.failure).get_or_insert(error);
+                None
+            })
         };
         known.entry(name).or_insert_with(read).clone()
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        lock(&self.failure).take().map_or(Ok(()), Err)
     }
 }

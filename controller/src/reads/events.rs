@@ -135,6 +135,7 @@ impl<R: Runtime> EventPager<R> {
                     bytes += logged.encoded_len();
                     page.events.push(logged);
                 }
+                self.texts.check()?;
                 page.next_ordinal += 1;
             }
             page.next_index += 1;

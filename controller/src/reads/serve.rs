@@ -182,7 +182,7 @@ impl<P: Platform> Controller<P> {
             let context = context.clone();
             move || match context.begin(subject)? {
                 StartedAnswer::Whole(answer) => {
-                    Ok((split(context.redacted(Answer { filter_message, ..*answer })), None))
+                    Ok((split(context.redacted(Answer { filter_message, ..*answer })?), None))
                 }
                 StartedAnswer::Paged(selection) => {
                     context.next_page(selection).map(|(page, rest)| (vec![page], rest))
