@@ -160,7 +160,9 @@ impl NodeQuery {
             Subject::Trial(_) => has_job,
             _ => has_job || is_root,
         };
-        require!(Authority, may || !self.is_limited, "user {uid} on {node} is told {subject:?}");
+        // A new configuration may have made the node a login host while the query was on its way.
+        let is_limited = self.is_limited && model.is_limited(node);
+        require!(Authority, may || !is_limited, "user {uid} on {node} is told {subject:?}");
         Ok(())
     }
 }
