@@ -109,6 +109,9 @@ impl LogModel {
             Kind::StepEnded(_) | Kind::JobEnded(_) | Kind::JobShrunk(_) | Kind::JobExpedited(_) => {
                 job.is_some_and(|id| jobs.contains(&id) || awaited.contains(&id))
             }
+            Kind::ShareEnded(it) if it.node == *node => {
+                job.is_some_and(|id| jobs.contains(&id) || awaited.contains(&id))
+            }
             Kind::OwnerKeyMade(_) => true,
             _ => job.is_some_and(|id| jobs.contains(&id)),
         };
