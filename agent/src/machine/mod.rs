@@ -29,6 +29,12 @@ pub fn random_part_of(span: Duration) -> Duration {
     span.mul_f64(f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX))
 }
 
+/// Returns 16 hexadecimal digits that nobody can guess, for a name.
+pub fn random_tag() -> io::Result<String> {
+    let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(format!("{random:016x}"))
+}
+
 pub fn boot_id() -> io::Result<Vec<u8>> {
     Ok(fs::read("/proc/sys/kernel/random/boot_id")?.trim_ascii().to_vec())
 }

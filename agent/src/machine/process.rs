@@ -31,6 +31,12 @@ pub fn signal_each(members: impl Fn() -> BTreeSet<i32>, signals: &[c_int]) {
     }
 }
 
+/// Lists every process, by ascending pid.
+pub fn pids() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// Lists the descendants of this process. For a subreaper, that includes those that have
 /// daemonised.
 pub fn descendants() -> BTreeSet<i32> {
@@ -39,8 +45,7 @@ pub fn descendants() -> BTreeSet<i32> {
 
 pub fn descendants_of(ancestor: i32) -> BTreeSet<i32> {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+    for pid in pids() {
         if let Some(parent) = parent(pid) {
             children.entry(parent).or_default().push(pid);
         }

@@ -121,7 +121,7 @@ fn identify(path: &Path) -> anyhow::Result<String> {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
         // The file is missing, or a crash has cut it short.
         _ => {
-            let id = format!("{:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
+            let id = crate::machine::random_tag()?;
             fs::write(path, &id)?;
             Ok(id)
         }

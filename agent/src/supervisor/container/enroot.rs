@@ -9,6 +9,7 @@ use muster_proto::v1::ContainerMount;
 use muster_slurm::syntax::image::{RegistryImage, is_digest};
 
 use super::folders::{OwnFolder, remove_tree};
+use super::holder;
 use super::runtime::{Runtime, Workplace};
 
 pub const PROGRAM: &str = "enroot";
@@ -47,11 +48,6 @@ impl Enroot {
         ];
         for (name, is_on) in switches {
             is_on.into_iter().for_each(|is_on| work.tools.set(name, if is_on { "y" } else { "n" }));
-        }
-        // Without a setting for them, enroot looks for `/run/user/UID` or `/run`, and the first
-        // exists only during a login.
-        if !work.tools.variable("XDG_RUNTIME_DIR").is_some_and(Path::is_dir) {
-            work.tools.set("XDG_RUNTIME_DIR", &work.folder.0);
         }
         let mut version = work.tools.command(PROGRAM)?;
         version.arg("version").env("BASH_ENV", work.folder.write("settings", PRINT_SETTINGS)?);
@@ -147,7 +143,6 @@ impl Runtime for Enroot {
         work: &Workplace,
         rootfs: &Path,
         mounts: &[ContainerMount],
-        words: &[&str],
     ) -> Result<Command, String> {
         let mut command = work.tools.command(PROGRAM)?;
         // enroot takes a file of the container's name in the current directory for an image.
@@ -160,7 +155,7 @@ impl Runtime for Enroot {
                 command.arg("--env").arg(variable);
             }
         }
-        command.arg(name(rootfs)).args(words);
+        command.arg(name(rootfs)).args(holder::WORDS);
         Ok(command)
     }
 

@@ -14,6 +14,7 @@ use muster_proto::v1::User;
 use nix::unistd::geteuid;
 use prost::Message;
 
+use crate::machine::random_tag;
 use crate::spool::UnitFolder;
 use crate::supervisor::job::LaunchedJob;
 use crate::supervisor::process::account;
@@ -42,8 +43,7 @@ impl JobContainers {
     pub(super) fn name(job: &LaunchedJob, unit: &UnitFolder) -> io::Result<Self> {
         let configured = job.site.containers.as_ref().map_or("", |it| &it.data_path);
         let data_path = if configured.is_empty() { DEFAULT_DATA_PATH } else { configured };
-        let tag =
-            format!("{:016x}", getrandom::u64().map_err(|it| io::Error::other(it.to_string()))?);
+        let tag = random_tag()?;
         let own = Self { owner: job.owner.clone(), data_path: data_path.into(), tag };
         let of_job = UnitFolder::of(unit.spool(), job.attempt.into());
         of_job.keep_containers(unit, &own.encode_to_vec())?;

@@ -14,8 +14,8 @@ use std::time::Duration;
 use muster_os::Pidfd;
 use nix::unistd::Pid;
 
-use super::folders::entries;
 use super::tools::{check_interrupted, contents, memory_file, say};
+use crate::machine::process::pids;
 
 /// Standard input is a socket, since a runtime passes on no other descriptors than the standard ones.
 pub const WORDS: [&str; 3] = ["/bin/sh", "-c", "echo $$ >&0; read -r _"];
@@ -75,8 +75,7 @@ impl Holder {
 
 /// The user's processes that run in this container, by ascending pid.
 pub fn processes_inside(rootfs: &Path) -> Vec<i32> {
-    let pids = entries(Path::new("/proc")).filter_map(|it| it.file_name()?.to_str()?.parse().ok());
-    pids.filter(|&pid| is_inside(pid, rootfs)).collect()
+    pids().filter(|&pid| is_inside(pid, rootfs)).collect()
 }
 
 fn is_inside(pid: i32, rootfs: &Path) -> bool {

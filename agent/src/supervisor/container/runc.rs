@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use super::cdi::DeviceEdits;
 use super::folders::{OwnFolder, remove_tree};
+use super::holder;
 use super::rootfs::{ImageConfig, Rootfs};
 use super::runtime::{Runtime, Workplace};
 use super::tools::{Tools, say};
@@ -42,11 +43,7 @@ impl Runc {
     }
 
     pub fn open(work: &mut Workplace) -> Self {
-        // skopeo looks for credentials there, and fails if it cannot read the default folder.
-        if !work.tools.variable("XDG_RUNTIME_DIR").is_some_and(Path::is_dir) {
-            work.tools.set("XDG_RUNTIME_DIR", &work.folder.0);
-        }
-        // It would otherwise lock one database in the home directory, from every node.
+        // skopeo would otherwise lock one database in the home directory, from every node.
         work.tools.set("XDG_DATA_HOME", &work.folder.0);
         let listed = || Some(User::from_uid(geteuid()).ok()??.dir);
         let home = work.tools.variable("HOME").map(PathBuf::from).or_else(listed);
@@ -229,7 +226,6 @@ impl Runtime for Runc {
         work: &Workplace,
         rootfs: &Path,
         mounts: &[ContainerMount],
-        words: &[&str],
     ) -> Result<Command, String> {
         let job = work.job;
         let gpus = match job.share.gpus.is_empty() {
@@ -254,7 +250,7 @@ impl Runtime for Runc {
             "root": {"path": real.to_string_lossy(), "readonly": !work.options.is_writable()},
             "process": {
                 "user": {"uid": 0, "gid": 0},
-                "args": Vec::from_iter(script.iter().flatten().chain(words)),
+                "args": Vec::from_iter(script.iter().flatten().chain(&holder::WORDS)),
                 "env": Vec::from_iter(variables.iter().map(|(name, it)| format!("{name}={it}"))),
                 "cwd": "/",
                 "noNewPrivileges": true,

@@ -39,14 +39,13 @@ pub trait Runtime {
     /// Makes `rootfs` from a squashfs file.
     fn unpack(&self, work: &Workplace, file: &Path, rootfs: &Path) -> Result<(), String>;
 
-    /// The command that runs `words` in the container, through the image's `/etc/rc`. The sources of
+    /// The command that runs the holder in the container, through the image's `/etc/rc`. The sources of
     /// `mounts` are absolute.
     fn start(
         &self,
         work: &Workplace,
         rootfs: &Path,
         mounts: &[ContainerMount],
-        words: &[&str],
     ) -> Result<Command, String>;
 
     /// Forgets what `start` started. The tasks keep its namespaces.

@@ -50,6 +50,10 @@ impl<'a> ContainerSetup<'a> {
         folders: &'a JobContainers,
         work_dir: &'a Path,
     ) -> Result<Self, String> {
+        // enroot keeps files there and skopeo looks for credentials. The default exists only during a login.
+        if !work.tools.variable("XDG_RUNTIME_DIR").is_some_and(Path::is_dir) {
+            work.tools.set("XDG_RUNTIME_DIR", &work.folder.0);
+        }
         let missing = Runc::missing_packages(&work.tools);
         let runtime: Box<dyn Runtime> = if work.tools.find(enroot::PROGRAM).is_some() {
             Box::new(Enroot::open(&mut work)?)
@@ -89,7 +93,7 @@ impl<'a> ContainerSetup<'a> {
         }
 
         // A holder is started for a running container too, to learn the variables and the directory.
-        let command = runtime.start(work, &rootfs, &mounts, &holder::WORDS)?;
+        let command = runtime.start(work, &rootfs, &mounts)?;
         let shows_output = self.runs_entrypoint() && options.logs_entrypoint();
         let holder = Holder::start(command, &rootfs, shows_output).map_err(|cause| {
             let hint = if self.runs_entrypoint() { "; try --no-container-entrypoint" } else { "" };

@@ -14,6 +14,7 @@ use std::process::Command;
 use muster_slurm::units::JobId;
 
 use crate::machine::process::DEFAULT_PATH;
+use crate::machine::random_tag;
 
 const LOCK_FILE: &str = "muster.lock";
 const FOLDER_MODE: u32 = 0o700;
@@ -34,8 +35,7 @@ impl JobFolder {
         let make = |path: PathBuf| DirBuilder::new().mode(FOLDER_MODE).create(&path).map(|()| path);
         let path = match make(base.join(job.to_string())) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                let random = getrandom::u64().map_err(|it| io::Error::other(it.to_string()))?;
-                make(base.join(format!("{job}.{random:016x}")))?
+                make(base.join(format!("{job}.{}", random_tag()?)))?
             }
             made => made?,
         };

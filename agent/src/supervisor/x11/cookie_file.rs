@@ -15,6 +15,7 @@ use nix::unistd::{self, gethostname};
 use prost::Message;
 
 use crate::machine::process::DEFAULT_PATH;
+use crate::machine::random_tag;
 use crate::supervisor::environment::Variables;
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
@@ -37,8 +38,8 @@ pub struct CookieFile {
 
 impl CookieFile {
     pub fn name(job: &LaunchedJob, display: u16) -> io::Result<Self> {
-        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let own = (!job.site.x11_uses_home).then(|| format!("/tmp/.Xauthority-{random:016x}"));
+        let random = random_tag()?;
+        let own = (!job.site.x11_uses_home).then(|| format!("/tmp/.Xauthority-{random}"));
         Ok(Self {
             owner: job.owner.clone(),
             path: own.unwrap_or_default(),
@@ -60,7 +61,7 @@ impl CookieFile {
     fn write(&self, cookie: &[u8]) -> io::Result<()> {
         let number = self.display.to_string();
         if self.path.is_empty() {
-            let digits = String::from_iter(cookie.iter().map(|byte| format!("{byte:02x}")));
+            let digits = hex::encode(cookie);
             return self.edit_home(&format!("add unix:{number} {COOKIE_SCHEME} {digits}\n"));
         }
         let host = gethostname()?;

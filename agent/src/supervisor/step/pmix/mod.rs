@@ -19,6 +19,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{getegid, geteuid};
 
 use super::local_step::LocalStep;
+use crate::machine::random_tag;
 use crate::supervisor::environment::{Variables, matches};
 use crate::supervisor::fault::{OrFault, StartFault};
 use crate::supervisor::job::LaunchedJob;
@@ -37,8 +38,8 @@ pub struct PmixFolder(PathBuf);
 
 impl PmixFolder {
     pub fn name() -> Result<Self, StartFault> {
-        let random = getrandom::u64().map_err(|error| StartFault::node(error.to_string()))?;
-        Ok(Self(format!("/tmp/muster-pmix.{random:016x}").into()))
+        let random = random_tag().map_err(StartFault::node)?;
+        Ok(Self(format!("/tmp/muster-pmix.{random}").into()))
     }
 
     pub fn path(&self) -> &Path {
